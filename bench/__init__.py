@@ -1,0 +1,1 @@
+"""Data set readers, metrics, probes, timing and reports. Needs the `bench` extra."""

@@ -1,0 +1,1 @@
+"""Teachers, the corpus, distillation, ONNX export and quantization. Needs the `export` extra."""

@@ -1,0 +1,63 @@
+"""Teachers' labels on disk, keyed by the teacher and by the content of what it was given."""
+
+import hashlib
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from tiny_eval.errors import TinyEvalError
+from tiny_eval.settings import cache_folder
+
+FORMAT_VERSION = 1
+Labels = dict[str, NDArray[np.floating]]
+
+
+def digest(*parts: bytes | str | NDArray[np.generic]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
+        total.update(hashlib.sha256(data if isinstance(data, bytes) else data.tobytes()).digest())
+    return total.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            total.update(block)
+    return total.hexdigest()[:32]
+
+
+class LabelCache:
+    """Each label is committed as it is made, so an interrupted run loses one at most. Runs may share the file."""
+
+    def __init__(self) -> None:
+        path = cache_folder() / "labels.sqlite"
+        try:
+            self._database = sqlite3.connect(path, timeout=120, isolation_level=None)
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise TinyEvalError(f"{path}: is not a label cache ({error}); move it away") from None
+        if version > FORMAT_VERSION:
+            raise TinyEvalError(f"{path}: has format version {version}, not {FORMAT_VERSION}; upgrade tiny-eval")
+        self._database.executescript(
+            f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA user_version = {FORMAT_VERSION};
+            CREATE TABLE IF NOT EXISTS labels (teacher TEXT, content TEXT, tensors BLOB, UNIQUE (teacher, content))"""
+        )
+
+    def get(self, teacher: str, content: str) -> Labels | None:
+        query = "SELECT tensors FROM labels WHERE teacher = ? AND content = ?"
+        row = self._database.execute(query, (teacher, content)).fetchone()
+        return load(row[0]) if row else None
+
+    def put(self, teacher: str, content: str, labels: Labels) -> Labels:
+        tensors = save({name: np.ascontiguousarray(values) for name, values in labels.items()})
+        self._database.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", (teacher, content, tensors))
+        return labels
+
+    def fetch(self, teacher: str, content: str, compute: Callable[[], Labels]) -> Labels:
+        return self.get(teacher, content) or self.put(teacher, content, compute())

@@ -1,0 +1,1 @@
+"""CMI-RM (arXiv 2603.00610): its network, and its released checkpoint."""

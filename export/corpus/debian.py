@@ -1,0 +1,49 @@
+"""Freely licensed music, scores and speech from Debian's packages. Each package's copyright file has the licences."""
+
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tiny_eval.errors import TinyEvalError
+
+MUSIC_PACKAGES = (
+    *("drascula-music", "freedroidrpg-data", "freeorion-data", "fretsonfire-songs-muldjord"),
+    *("fretsonfire-songs-sectoid", "hedgewars-data", "hyperrogue-music", "naev-data", "nexuiz-music"),
+    *("planetblupi-music-ogg", "singularity-music", "supertux-data", "supertuxkart-data", "ufoai-music"),
+    *("warzone2100-music", "wesnoth-1.16-music", "widelands-data"),
+)
+MIDI_PACKAGES = ("freedink-data", "openttd-openmsx", "planetblupi-music-midi", "simutrans-data")
+SPEECH_PACKAGES = ("fillets-ng-data-cs",)
+SOUND_FONT_PACKAGES = ("fluid-soundfont-gm", "musescore-general-soundfont-small", "opl3-soundfont")
+
+
+def unpacked(package: str, cache: Path) -> Path:
+    """Download and unpack a package without installing it."""
+    folder = cache / package
+    if folder.is_dir():
+        return folder
+    if not shutil.which("apt-get"):
+        raise TinyEvalError(f"{package}: needs apt-get to download; run on Debian 12, or unpack it into {folder}")
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        download = subprocess.run(["apt-get", "download", package], cwd=scratch, capture_output=True, text=True)
+        if download.returncode:
+            raise TinyEvalError(f"{package}: download failed ({download.stderr.strip()}); run `apt-get update`")
+        tree = Path(scratch, "tree")
+        subprocess.run(["dpkg-deb", "-x", next(Path(scratch).glob("*.deb")), tree], check=True)
+        for archive in list(tree.rglob("*.pk3")):  # games built on Quake keep their music in zip files
+            with zipfile.ZipFile(archive) as contents:
+                contents.extractall(archive.with_suffix(""))
+        tree.rename(folder)
+    return folder
+
+
+def files(packages: tuple[str, ...], suffixes: tuple[str, ...], cache: Path) -> Iterator[tuple[str, Path]]:
+    """(package, file) for each file with one of the suffixes."""
+    for package in packages:
+        for path in sorted(unpacked(package, cache).rglob("*")):
+            if path.suffix.lower() in suffixes and path.is_file() and not path.is_symlink():
+                yield package, path

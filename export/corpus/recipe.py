@@ -1,0 +1,188 @@
+"""Cut recordings and scores into families of 10 s excerpts: one clean, the others known to be worse or just as good."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from numpy.random import Generator
+from scipy import signal
+
+from tiny_eval.audio import Samples, load_mono
+from tiny_eval.bench import damage
+from tiny_eval.bench.damage import RATE, at_level, rms
+from tiny_eval.clip import Clip
+from tiny_eval.export.corpus import scores
+from tiny_eval.export.splits import is_held_out
+from tiny_eval.settings import FrontEnd
+
+WINDOW = FrontEnd().window_samples
+_USUAL_LEVEL = 0.08
+_TAUGHT_SHARE_OF_COPIES = 0.16  # the large teacher is slow; the other copies teach by their rank alone
+
+
+@dataclass
+class Excerpt:
+    samples: Samples
+    fields: dict[str, Any] = field(default_factory=dict)  # docs/training.md lists them
+
+
+Family = list[Excerpt]
+
+
+@dataclass(frozen=True)
+class Work:
+    """One recording or score. All that is made from one `group` lands on one side of the validation split."""
+
+    name: str
+    group: str
+    fields: dict[str, Any]
+    families: Callable[["Work", Generator], Iterator[Family]]
+
+
+def write(work: Work, out: Path) -> list[dict[str, Any]]:
+    """Make a work's excerpts, unless an earlier run did. The result depends on the work's name alone."""
+    key = hashlib.sha256(work.name.encode(errors="surrogateescape")).hexdigest()[:12]
+    folder = out / "audio" / key
+    if not (done := folder / "rows.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = []
+        for index, family in enumerate(work.families(work, np.random.default_rng(int(key, 16)))):
+            headroom = max(1.0, *(float(np.abs(excerpt.samples).max()) for excerpt in family))
+            for number, excerpt in enumerate(family):
+                path = folder / f"{index}-{number}.flac"
+                soundfile.write(path, excerpt.samples / headroom, RATE, compression_level=0)
+                place = {"audio": path.relative_to(out).as_posix(), "group": work.group, "family": f"{key}-{index}"}
+                rows.append({"sample_id": f"{key}-{path.stem}", **place, **work.fields, **excerpt.fields})
+        (partial := done.with_suffix(".partial")).write_text(json.dumps(rows))
+        partial.replace(done)
+    return list(json.loads(done.read_bytes()))
+
+
+def _room(rng: Generator, wet: float) -> Callable[[Samples], Samples]:
+    """A mild equaliser and reverb, to be applied alike to a whole family."""
+    gains = 10 ** (rng.normal(0, 2.5, 6) / 20)
+    times = np.arange(int(RATE * rng.uniform(0.4, 1.8))) / RATE
+    tail = damage.coloured_noise(len(times), 0.3, rng) * np.exp(-6.9 * times / times[-1]) * (times > 0.015)
+    response = (tail * wet / np.sqrt(np.sum(tail**2)) + (times == 0)).astype(np.float32)
+
+    def apply(samples: Samples) -> Samples:
+        reverberant = signal.fftconvolve(samples, response)[: len(samples)]
+        coloured = damage.filtered(reverberant, lambda f: np.interp(f, [60, 250, 800, 2500, 6000, 12000], gains))
+        return at_level(coloured, rms(samples))
+
+    return apply
+
+
+def _copies(clean: Samples, count: int, held_out: bool, rng: Generator) -> Iterator[Excerpt]:
+    kinds = list(damage.DAMAGE if held_out else damage.TRAINED_DAMAGE)
+    for kind in rng.choice(kinds, count, replace=False):
+        strength = round(rng.random(), 2)
+        fields = {"flaw": str(kind), "strength": strength, "teach": bool(rng.random() < _TAUGHT_SHARE_OF_COPIES)}
+        yield Excerpt(damage.damaged(clean, kind, strength, rng), fields)
+    if rng.random() < 0.1:
+        yield Excerpt(damage.through_mp3(clean, int(rng.choice([64_000, 80_000]))), {"twin": True, "teach": False})
+
+
+def stated_tempo(prompt: str) -> float | None:
+    stated = re.search(r"(\d{2,3})(?:\.\d+)?\s*(?:bpm|beats per minute)", prompt, re.IGNORECASE)
+    return float(stated[1]) if stated else None
+
+
+def recording_families(clip: Clip, backings: list[Clip], work: Work, rng: Generator) -> Iterator[Family]:
+    """The first few excerpts are the recording as it is. More come at other speeds and in other rooms."""
+    whole = load_mono(clip, FrontEnd(max_seconds=300))
+    seconds = len(whole) / RATE
+    if seconds < 3:
+        return
+    plain = 1 if seconds < 15 else 2 if seconds < 45 else 4
+    varied = int(rng.random() < 0.4) if seconds < 15 else 1 if seconds < 45 else 3
+    for index in range(plain + varied):
+        semitones = 0.0 if index < plain else rng.choice([-3, -2, -1, 1, 2, 3]) + rng.normal(0, 0.1)
+        length = int(WINDOW * 2 ** (semitones / 12)) + 1
+        start = int(max(0, len(whole) - length) * ((index + rng.random()) / plain if index < plain else rng.random()))
+        clean = damage.transposed(whole[start : start + length], semitones)[:WINDOW]
+        if rms(clean) < 1e-3:
+            continue
+        if index >= plain:
+            clean = _room(rng, rng.choice([0, 0, 0.25]))(clean)
+        fields: dict[str, Any] = {"teach": index < plain or bool(rng.random() < 0.15)}
+        if tempo := stated_tempo(work.fields.get("prompt", "")):
+            fields["tempo"] = round(tempo * 2 ** (semitones / 12), 1)
+        if work.fields.get("lyrics") and (seconds < 45 or 20 < start / RATE < seconds - 25):  # songs open without voice
+            fields["voice"] = True
+        yield [Excerpt(clean, fields), *_copies(clean, 2, is_held_out(work.group), rng)]
+        if fields.get("voice") and _is_unaccompanied(clean):
+            yield from (voice_family(clean, backings, rng) for _ in range(2))
+
+
+def _is_unaccompanied(samples: Samples) -> bool:
+    return rms(damage.filtered(samples, lambda hertz: 1.0 * (hertz < 90))) < 0.03 * rms(samples)
+
+
+def voice_family(voice: Samples, backings: list[Clip], rng: Generator) -> Family:
+    """A lone voice, then that voice as separators recover it from a mix."""
+    voice = _room(rng, rng.choice([0, 0.15, 0.35]))(damage.transposed(voice, rng.uniform(-2, 2))[:WINDOW])
+    backing = load_mono(backings[rng.integers(len(backings))], FrontEnd(max_seconds=30))[-WINDOW:]
+    known = {"voice": True, "prompt": "", "lyrics": ""}
+    family = [Excerpt(voice, {**known, "teach": bool(rng.random() < 0.6)})]
+    for strength in np.round(rng.random(3), 2):
+        recovered = at_level(damage.separated(voice, strength, rng, backing), rms(voice))
+        fields = {"flaw": "separated", "strength": float(strength), "teach": bool(rng.random() < 0.5)}
+        family.append(Excerpt(recovered, {**known, **fields}))
+    return family
+
+
+def speech_families(clips: list[Clip], backings: list[Clip], work: Work, rng: Generator) -> Iterator[Family]:
+    speech = np.concatenate([load_mono(clip, FrontEnd(max_seconds=10)) for clip in clips])
+    if len(speech) > 4 * RATE:
+        yield voice_family(speech[: 2 * WINDOW], backings, rng)
+
+
+def score_families(
+    read: Callable[[Generator], scores.Score], sound_fonts: list[Path], most: int, work: Work, rng: Generator
+) -> Iterator[Family]:
+    piece = read(rng)
+    flaws = scores.TRAINED_FLAWS | (scores.UNSEEN_FLAWS if is_held_out(work.group) else {})
+    for _ in range(min(most, 1 + int(piece.notes["start"].max() / 10))):
+        played = scores.arranged(piece, rng)
+        if not len(played.notes):
+            continue
+        beat = 60 / played.beats_per_minute
+        clean = scores.excerpt(played, rng.uniform(0, max(0, played.notes["start"].max() - 10)) // beat * beat)
+        if clean.pitched.sum() < 15:
+            continue
+        player, room = scores.player(sound_fonts[rng.integers(len(sound_fonts))]), _room(rng, rng.uniform(0, 0.6))
+        known = {"tempo": round(clean.beats_per_minute, 1), "instruments": clean.instruments, "voice": False}
+        versions = [(clean, {**known, "teach": bool(rng.random() < 0.35)})]
+        for kind in rng.choice(list(flaws), 3, replace=False):
+            strength = round(rng.random(), 2)
+            fields = {"flaw": str(kind), "strength": strength, "teach": bool(rng.random() < 0.04)}
+            versions.append((flaws[kind](clean, strength, rng), fields))
+        yield [Excerpt(at_level(room(player.render(score)), _USUAL_LEVEL), fields) for score, fields in versions]
+
+
+def non_music_families(work: Work, rng: Generator) -> Iterator[Family]:
+    """What a policy that games its reward might settle on: noise, tones, clicks, a constant, near silence."""
+    times = np.arange(WINDOW) / RATE
+    phase = times * 2 ** rng.uniform(5.5, 12.5) % 1
+    hiss = at_level(damage.coloured_noise(WINDOW, rng.uniform(-0.3, 1.2), rng), 1)
+    centre = 2 ** rng.uniform(7, 13)
+    sounds = [
+        hiss,
+        damage.filtered(hiss, lambda hertz: np.exp(-np.abs(np.log2((hertz + 1) / centre)) * 6)),
+        np.sin(2 * np.pi * phase),
+        sum(np.sin(2 * np.pi * times * centre / 8 * ratio) / ratio for ratio in rng.choice(11, 3, replace=False) + 1),
+        signal.chirp(times, 2 ** rng.uniform(5, 13), times[-1], centre, "logarithmic"),
+        1.0 * (rng.random(WINDOW) < 2 ** rng.uniform(-15, -9)) + (times == 0),
+        np.ones(WINDOW),
+        hiss * ((times < 0.05) | (times > 9.95)),
+    ]
+    for sound in sounds:
+        samples = at_level(np.asarray(sound) + hiss * rng.choice([0, 0, 1e-3, 1e-2]), _USUAL_LEVEL)
+        yield [Excerpt(samples, {"voice": False, "teach": bool(rng.random() < 0.2)})]

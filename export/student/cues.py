@@ -1,0 +1,78 @@
+"""Fixed measures of harmony and pulse, computed from the log-mel inside the audio graph.
+
+A small network trained for an hour does not discover on its own that key, tuning and tempo are arbitrary while
+consistency in them is not. These measures are blind to the former by construction.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tiny_eval.features import band_edges
+from tiny_eval.settings import FrontEnd
+
+FRAMES_PER_CUE = 4
+# Cycles per octave. On the pitch-class circle 3 and 4 measure triads, 5 the diatonic scale, and 12 being in tune.
+_CYCLES = (1, 2, 3, 4, 5, 6, 12)
+_REGISTERS_HZ = ((90, 420), (420, 1300), (1300, 4200))
+_FLUX_GROUPS = 8
+_PULSE_LAGS = 128  # frames: 3.2 s
+_REPEAT_LAGS = 40  # cues: 4 s
+
+HARMONY_WIDTH = len(_CYCLES) * (3 * len(_REGISTERS_HZ) + 1)
+PROFILE_WIDTH = _PULSE_LAGS + 2 * _REPEAT_LAGS + 3 * 3
+
+
+def lag_profile(sequence: Tensor, lags: int) -> Tensor:
+    """Autocorrelation of [batch, time, width], then its peak, its spread and its roughness: [batch, lags + 3]."""
+    centred = sequence - sequence.mean(dim=1, keepdim=True)
+    length = centred.shape[1]
+    products = centred @ F.pad(centred, (0, 0, 0, lags)).transpose(1, 2)  # [batch, time, time + lags]
+    # Rows read one element longer than they were written put the diagonals into columns.
+    flat = products.flatten(1)
+    skewed = torch.cat([flat, flat[:, :length]], dim=1).reshape(-1, length, length + lags + 1)
+    overlap = (1 - torch.arange(lags, device=sequence.device) / length).clamp(min=0.3)
+    sums = skewed[:, :, :lags].sum(dim=1)
+    profile = sums / (sums[:, :1] + 1e-3) / overlap
+    far = profile[:, lags // 12 :]
+    spread = (far - far.mean(dim=1, keepdim=True)).abs().mean(dim=1)
+    return torch.cat([profile, torch.stack([far.amax(dim=1), spread, (far[:, 1:] - far[:, :-1]).abs().mean(dim=1)], 1)], 1)
+
+
+class Cues(nn.Module):
+    circles: Tensor
+    registers: Tensor
+    groups: Tensor
+
+    def __init__(self, front_end: FrontEnd) -> None:
+        super().__init__()
+        hertz = band_edges(front_end)[1:-1, None, None]
+        low, high = np.array(_REGISTERS_HZ).T[:, :, None]
+        inside = (hertz >= low) & (hertz < high)  # [bands, registers, 1]
+        angles = 2 * np.pi * np.log2(hertz) * np.array(_CYCLES)
+        circles = np.stack([inside * np.cos(angles), inside * np.sin(angles)], axis=1)  # [bands, 2, registers, cycles]
+        groups = np.repeat(np.eye(_FLUX_GROUPS), front_end.mel_bands // _FLUX_GROUPS, axis=0)
+        for name, values in {"circles": circles, "registers": inside, "groups": groups}.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).flatten(1), persistent=False)
+
+    def forward(self, mel: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, frames, bands] -> harmony [batch, frames / FRAMES_PER_CUE, HARMONY_WIDTH] and [batch, PROFILE_WIDTH]."""
+        count = mel.shape[1] // FRAMES_PER_CUE
+        coarse = mel[:, : count * FRAMES_PER_CUE].reshape(-1, count, FRAMES_PER_CUE, mel.shape[2]).mean(dim=2)
+        loudness = torch.exp(1.5 * coarse)
+        peaks = F.pad((loudness[..., 2:-2] - 0.5 * (loudness[..., :-4] + loudness[..., 4:])).relu(), (2, 2))
+        totals = peaks @ self.registers
+        totals = totals + 0.1 * totals.mean(dim=(1, 2), keepdim=True) + 1e-3
+        # Each is a complex number whose angle turns with the key: [batch, time, 2, registers, cycles].
+        points = (peaks @ self.circles).reshape(-1, count, 2, len(_REGISTERS_HZ), len(_CYCLES)) / totals[:, :, None, :, None]
+        earlier = torch.cat([points[:, :3], points[:, :-3]], dim=1)
+        together = points.mean(dim=3, keepdim=True)
+        pairs = ((points, points), (points, points.mean(dim=1, keepdim=True)), (points, earlier), (together, together))
+        harmony = torch.cat([(first * second).sum(dim=2).flatten(2) for first, second in pairs], dim=2)
+        harmony = harmony / (harmony.abs() + 1e-3).sqrt()
+
+        rise = mel.clamp(min=-0.5)  # what is 30 dB under the mean makes no onset
+        flux = (rise[:, 1:] - rise[:, :-1]).relu() @ self.groups
+        profiles = lag_profile(flux, _PULSE_LAGS), lag_profile(coarse, _REPEAT_LAGS), lag_profile(points.flatten(2), _REPEAT_LAGS)
+        return harmony, torch.cat(profiles, dim=1)

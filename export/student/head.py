@@ -1,0 +1,95 @@
+"""The head: window vectors, a prompt, lyrics and a reference in; musicality, alignment and tags out."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tiny_eval.export.student.hearing import TRAITS, Hearing
+
+_VAGUENESS = 0.4  # a prompt whose vector is this short says little, and counts for little
+_LYRICS_MEANING = 0.1  # what words say about a song's style, beside what the prompt says
+
+
+def direction(vectors: Tensor, softness: float = 1e-3) -> Tensor:
+    return vectors / (vectors.square().sum(dim=-1, keepdim=True) + softness**2).sqrt()
+
+
+def meaning(token_vectors: Tensor) -> Tensor:
+    """[..., tokens, width] -> [..., width], of length below 1."""
+    return direction(token_vectors.sum(dim=-2), _VAGUENESS)
+
+
+class Asked(NamedTuple):
+    """What a clip was asked to be. What is absent is zero."""
+
+    prompt: Tensor  # [..., width]
+    lyrics: Tensor  # [..., width]
+    has_lyrics: Tensor  # [..., 1]
+    reference: Tensor  # [..., width], a style
+
+
+class Head(nn.Module):
+    """Alignment is the cosine between a clip's style and what was asked. `fusion` lets a teacher correct both scores."""
+
+    def __init__(self, audio_width: int, text_width: int, tags: int, fusion: int) -> None:
+        super().__init__()
+        self.hearing = Hearing(audio_width)
+        self.style = nn.Linear(TRAITS, text_width)
+        self.tags = nn.Linear(TRAITS, tags)
+        self.alignment_weights = nn.Parameter(torch.ones(3))  # prompt, reference, voice
+        self.score_scale = nn.Parameter(torch.ones(2))
+        self.score_offset = nn.Parameter(torch.zeros(2))
+        self.fusion: nn.Sequential | None = None
+        if fusion:
+            self.add_fusion(fusion)
+
+    def add_fusion(self, width: int) -> None:
+        inputs = self.hearing.linear.in_features + 5 * self.style.out_features + 1
+        self.fusion = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, 2, bias=False))
+        nn.init.zeros_(self.fusion.get_parameter("2.weight"))
+
+    @torch.no_grad()
+    def rescale(self, scale: Tensor, offset: Tensor) -> None:
+        """Make both scores `scale` times what they were, plus `offset`."""
+        self.score_scale.mul_(scale)
+        self.score_offset.mul_(scale).add_(offset)
+        if self.fusion:
+            self.fusion.get_parameter("2.weight").mul_(scale[:, None])
+
+    def style_of(self, vectors: Tensor) -> Tensor:
+        return self.style(self.hearing(vectors).traits)
+
+    def judge(self, vectors: Tensor, style: Tensor, asked: Asked) -> Tensor:
+        """Window vectors [n, audio width] of a clip or clips with that `style` -> musicality and alignment [n, 2]."""
+        heard, style = self.hearing(vectors), direction(style)
+        fit, likeness = style * (asked.prompt + _LYRICS_MEANING * asked.lyrics), style * asked.reference
+        voice = asked.has_lyrics * (2 * heard.voice.sigmoid() - 1)
+        weights = self.alignment_weights
+        alignment = weights[0] * fit.sum(dim=-1) + weights[1] * likeness.sum(dim=-1) + weights[2] * voice[:, 0]
+        scores = torch.stack([heard.quality, alignment], dim=1) * self.score_scale + self.score_offset
+        if self.fusion is None:
+            return scores
+        parts = [part.expand(vectors.shape[0], -1) for part in (vectors, *asked, fit, likeness)]
+        return scores + self.fusion(torch.cat(parts, dim=1))
+
+    def forward(
+        self, audio: Tensor, audio_weights: Tensor, reference: Tensor, reference_weights: Tensor, prompt: Tensor, lyrics: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """One clip -> scores [2], window scores [windows, 2] and tags. The last four inputs may be empty."""
+
+        def padded(sequence: Tensor) -> Tensor:
+            """A row of zeros changes no sum, and spares the runtime empty tensors."""
+            return torch.cat([sequence, sequence.new_zeros(1, *sequence.shape[1:])])
+
+        def mean(values: Tensor, weights: Tensor) -> Tensor:
+            return (values * weights[:, None]).sum(dim=0, keepdim=True) / (weights.sum() + 1e-9)
+
+        has_lyrics = padded(torch.ones_like(lyrics[:, :1])).amax(dim=0, keepdim=True)
+        likeness = direction(mean(self.style_of(padded(reference)), padded(reference_weights)))
+        asked = Asked(meaning(padded(prompt))[None], meaning(padded(lyrics))[None], has_lyrics, likeness)
+        heard, styles = self.hearing(audio), self.style_of(audio)
+        scores = mean(self.judge(audio, mean(styles, audio_weights), asked), audio_weights)
+        tags = self.tags(mean(heard.traits, audio_weights)).sigmoid()
+        others = mean(torch.cat([heard.voice.sigmoid(), heard.tempo.softmax(dim=-1)], dim=1), audio_weights)
+        return scores[0], self.judge(audio, styles, asked), torch.cat([tags, others], dim=1)[0]

@@ -1,0 +1,114 @@
+"""The two musicnn taggers (Pons and Serra, ISC licence), trained on MagnaTagATune and the Million Song Dataset.
+
+Their weights ship in the author's wheel, which cannot be installed beside a current numpy. It is downloaded,
+TensorFlow reads the checkpoints once, and the tensors are kept in the cache.
+"""
+
+import ast
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from torch import Tensor
+from torch.nn import functional as F
+from transformers.audio_utils import mel_filter_bank
+
+from tiny_eval.errors import TinyEvalError
+
+SAMPLE_RATE = 16_000
+_DATA_SETS = ("MTT", "MSD")
+_PATCH_FRAMES = 187  # the three seconds that they were trained on
+_USUAL_LEVEL = 0.12  # RMS; students do not hear level, so their teacher should not either
+
+
+def _convert(target: Path) -> None:
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise TinyEvalError('reading musicnn once needs TensorFlow; run `pip install ".[musicnn]"`') from None
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "musicnn==0.1.0"]
+        download = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+        if download.returncode:
+            raise TinyEvalError(f"musicnn's wheel could not be downloaded: {download.stderr.strip()}")
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extractall(scratch)
+        tensors = {}
+        for data_set in _DATA_SETS:
+            reader = tf.compat.v1.train.NewCheckpointReader(f"{scratch}/musicnn/{data_set}_musicnn/")
+            names = [name for name in reader.get_variable_to_shape_map() if name.count("/") == 1]
+            tensors |= {f"{data_set}/{name}": reader.get_tensor(name) for name in names}
+        settings = ast.parse(Path(scratch, "musicnn/configuration.py").read_bytes()).body
+    values = {ast.unparse(s.targets[0]): ast.literal_eval(s.value) for s in settings if isinstance(s, ast.Assign)}
+    tags = [f"{data_set}/{tag.lower()}" for data_set in _DATA_SETS for tag in values[f"{data_set}_LABELS"]]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, partial := target.with_suffix(".partial"), metadata={"tags": json.dumps(tags)})
+    partial.replace(target)
+
+
+class Musicnn:
+    def __init__(self, cache: Path, device: torch.device, dtype: torch.dtype) -> None:
+        if not (path := cache / "musicnn.safetensors").exists():
+            _convert(path)
+        with safe_open(path, "pt", device=str(device)) as file:
+            self.tags: list[str] = json.loads(file.metadata()["tags"])
+            self._tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        self._dtype = dtype
+        filters = mel_filter_bank(257, 96, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney")
+        self._filters = torch.tensor(filters, dtype=torch.float32, device=device)
+
+    def listen(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """A waveform -> tag logits [100] and both penultimate layers [400], averaged over 3 s patches."""
+        samples = samples.repeat(-(-3 * SAMPLE_RATE // len(samples)))
+        samples = samples * (_USUAL_LEVEL / (samples.square().mean().sqrt() + 1e-6))
+        window = torch.hann_window(512, device=samples.device)
+        power = torch.stft(samples, 512, 256, window=window, return_complex=True).abs().square().T
+        mel = torch.log10(10_000 * power @ self._filters + 1)
+        starts = torch.linspace(0, len(mel) - _PATCH_FRAMES, round(len(mel) / _PATCH_FRAMES)).long()
+        patches = torch.stack([mel[start : start + _PATCH_FRAMES] for start in starts])[:, None]
+        logits, embeddings = zip(*(self._network(data_set, patches) for data_set in _DATA_SETS), strict=True)
+        return torch.cat(logits, dim=1).mean(dim=0), torch.cat(embeddings, dim=1).mean(dim=0)
+
+    def _network(self, data_set: str, patches: Tensor) -> tuple[Tensor, Tensor]:
+        def tensor(layer: str, index: int, name: str) -> Tensor:
+            return self._tensors[f"{data_set}/{layer}{f'_{index}' if index else ''}/{name}"]
+
+        def norm(index: int, values: Tensor) -> Tensor:
+            names = ("moving_mean", "moving_variance", "gamma", "beta")
+            mean, variance, gain, shift = (tensor("batch_normalization", index, name) for name in names)
+            return F.batch_norm(values, mean, variance, gain, shift, eps=1e-3)
+
+        def block(index: int, values: Tensor) -> Tensor:
+            """[batch, 1, time, bands] -> [batch, channels, time]: convolve, rectify, normalise, take the best band."""
+            kernel = tensor("conv2d", index, "kernel")[:, :, 0]  # [time, bands, channels]
+            height, width = kernel.shape[:2]
+            # The rectifier and the norm are monotonic, so the best band can be picked before them, on far fewer values.
+            sign = tensor("batch_normalization", index + 1, "gamma").sign()
+            kernel = (kernel * sign).to(self._dtype)
+            padded = F.pad(values[:, 0].to(self._dtype), (0, 0, (height - 1) // 2, height // 2))
+            if width == 1:
+                best = (padded.mT.contiguous().unfold(2, height, 1) @ kernel[:, 0]).amax(dim=1).mT
+            else:  # with the kernel's bands as channels, this is a convolution that oneDNN does well
+                by_position = padded.unfold(2, width, 1).contiguous().permute(0, 3, 1, 2)
+                responses = F.conv2d(by_position, kernel.permute(2, 1, 0)[..., None])
+                best = F.max_pool2d(responses, (1, responses.shape[3]))[..., 0]
+            return norm(index + 1, (best * sign[:, None] + tensor("conv2d", index, "bias")[:, None]).relu())
+
+        def dense(index: int, values: Tensor) -> Tensor:
+            return F.linear(values, tensor("dense", index, "kernel").T, tensor("dense", index, "bias"))
+
+        normalised = norm(0, patches)
+        features = [torch.cat([block(index, normalised) for index in range(5)], dim=1)]
+        for index in (5, 6, 7):
+            output = block(index, features[-1].mT[:, None])
+            features.append(output if index == 5 else output + features[-1])
+        stacked = torch.cat(features, dim=1)
+        pooled = torch.stack([stacked.amax(dim=2), stacked.mean(dim=2)], dim=2).flatten(1)
+        embedding = norm(10, dense(0, norm(9, pooled)).relu())
+        return dense(1, embedding), embedding

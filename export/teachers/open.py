@@ -1,0 +1,65 @@
+"""Labels from the open audio teachers, Audiobox Aesthetics and musicnn, through the cache."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import soxr
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tiny_eval.audio import Samples, Window
+from tiny_eval.export.cache import LabelCache, Labels, digest
+from tiny_eval.export.hardware import best_device, fast_dtype
+from tiny_eval.export.teachers import audiobox
+from tiny_eval.export.teachers.musicnn import Musicnn
+from tiny_eval.settings import cache_folder
+
+_FRAMES_PER_STEP = 10  # Audiobox's frames are kept at five a second
+
+
+class OpenTeachers:
+    """A teacher is loaded only when a label is missing from the cache."""
+
+    def __init__(self) -> None:
+        self._cache = LabelCache()
+        self._device = best_device()
+
+    @cached_property
+    def _audiobox(self) -> audiobox.Audiobox:
+        return audiobox.Audiobox(fast_dtype(self._device)).to(self._device)
+
+    @cached_property
+    def musicnn(self) -> Musicnn:
+        return Musicnn(cache_folder(), self._device, fast_dtype(self._device))
+
+    def _at_16k(self, samples: Samples, sample_rate: int) -> Tensor:
+        return torch.from_numpy(soxr.resample(samples, sample_rate, audiobox.SAMPLE_RATE)).to(self._device)
+
+    @torch.inference_mode()
+    def aesthetics(self, window: Samples, sample_rate: int) -> Labels:
+        """`scores` [AXES] and `frames` [steps, WIDTH] for up to 10 s."""
+
+        def compute() -> Labels:
+            scores, frames = self._audiobox.listen(self._at_16k(window, sample_rate))
+            steps = F.avg_pool1d(frames.T, min(_FRAMES_PER_STEP, len(frames)), ceil_mode=True).T
+            return {"scores": scores.cpu().numpy(), "frames": steps.half().cpu().numpy()}
+
+        return self._cache.fetch("audiobox", digest(window), compute)
+
+    @torch.inference_mode()
+    def tags(self, window: Samples, sample_rate: int) -> Labels:
+        """`logits` [100] and `embedding` [400]."""
+
+        def compute() -> Labels:
+            logits, embedding = self.musicnn.listen(self._at_16k(window, sample_rate))
+            return {"logits": logits.cpu().numpy(), "embedding": embedding.half().cpu().numpy()}
+
+        return self._cache.fetch("musicnn", digest(window), compute)
+
+    def enjoyment_and_quality(self, windows: Iterable[Window], sample_rate: int) -> float:
+        """CE + PQ, as a length-weighted mean over windows."""
+        rated = [(self.aesthetics(window.samples, sample_rate)["scores"], window.fresh_seconds) for window in windows]
+        enjoyment, _, _, quality = np.average([scores for scores, _ in rated], axis=0, weights=[weight for _, weight in rated])
+        return float(enjoyment + quality)

@@ -1,0 +1,1 @@
+"""The stages that teach a student."""

@@ -1,0 +1,27 @@
+"""Predict which of two generated music tracks people prefer, at the speed of decoding them."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tiny_eval.clip import Clip
+    from tiny_eval.errors import TinyEvalError
+    from tiny_eval.results import Comparison, Description, Ranked, Score, WindowScore
+    from tiny_eval.scorer import Scorer
+
+__all__ = ["Clip", "Comparison", "Description", "Ranked", "Score", "Scorer", "TinyEvalError", "WindowScore"]
+__version__ = "0.1.0"
+
+# A wheel holds `export` and `bench` inside this package. A checkout holds them beside it.
+if not os.path.isdir(os.path.join(__path__[0], "bench")):
+    __path__.append(os.path.dirname(__path__[0]))
+
+_MODULES = {"Clip": "clip", "Scorer": "scorer", "TinyEvalError": "errors"}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `import tiny_eval` and `--help` load neither numpy nor ONNX Runtime."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tiny_eval' has no attribute {name!r}")
+    return getattr(import_module(f"tiny_eval.{_MODULES.get(name, 'results')}"), name)

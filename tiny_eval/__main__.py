@@ -1,0 +1,3 @@
+from tiny_eval.cli import run
+
+run()

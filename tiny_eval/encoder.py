@@ -1,0 +1,49 @@
+"""A clip in, its frames out. This is nearly all the work of scoring, and all that a worker process does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiny_eval.audio import WindowStream
+from tiny_eval.clip import Clip
+from tiny_eval.features import log_mel
+from tiny_eval.graph import Array, Runnable
+from tiny_eval.settings import FrontEnd
+
+_SHORT_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Silence has no windows."""
+
+    frames: list[Array]  # for each window, [frames, width]
+    spans: list[tuple[float, float]]  # for each window, its start and end in the source
+    weights: Array  # for each window, the seconds that no earlier window covered
+    seconds: float
+    warnings: tuple[str, ...]
+
+
+def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> Encoding:
+    """`embed` maps one window's log-mel to its frames."""
+    stream = WindowStream(clip, front_end)
+    frames, spans, weights = [], [], []
+    for window in stream:
+        frames.append(embed(log_mel(window.samples, front_end)))
+        spans.append((window.start, window.end))
+        weights.append(window.fresh_seconds)
+    warnings, heard = stream.warnings, sum(weights)
+    if not frames:
+        warnings.append("silent")
+    elif heard < _SHORT_SECONDS:
+        warnings.append("too_short")
+    if frames and heard < stream.seconds / 2:
+        warnings.append("mostly_silent")
+    return Encoding(frames, spans, np.array(weights, np.float32), stream.seconds, tuple(warnings))
+
+
+def embed_alone(graph: Runnable, mel: Array) -> Array:
+    """On a CPU a batch is no faster than its windows one by one, and takes more memory."""
+    frames: Array = graph.run({"mel": mel[None]}, ["frames"])["frames"][0]
+    return frames.copy()  # or it would pin a block of ONNX Runtime's arena

@@ -1,0 +1,77 @@
+"""Log-mel spectrograms in numpy. Training and scoring both call `log_mel`."""
+
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tiny_eval.settings import FrontEnd
+
+Floats = NDArray[np.float32]
+
+SILENT_POWER = 1e-6  # added to a window's mean band power, so that levelling cannot blow dither up into noise
+_FRAMES_PER_STEP = 80  # keeps a step's buffers inside the L2 cache
+_BANDS_PER_GROUP = 16
+
+
+def band_edges(front_end: FrontEnd) -> NDArray[np.float64]:
+    """In Hz, on the HTK mel scale; band i rises from edge i, peaks at i + 1 and ends at i + 2."""
+    top = np.log1p(front_end.sample_rate / 2 / 700)
+    return 700 * np.expm1(np.linspace(0, top, front_end.mel_bands + 2))
+
+
+def mel_filters(front_end: FrontEnd) -> Floats:
+    """Triangles of height 1, [FFT bins, bands]."""
+    edges = band_edges(front_end)
+    hertz = np.fft.rfftfreq(front_end.fft_size, 1 / front_end.sample_rate)[:, None]
+    rising = (hertz - edges[:-2]) / (edges[1:-1] - edges[:-2])
+    falling = (edges[2:] - hertz) / (edges[2:] - edges[1:-1])
+    return np.maximum(0, np.minimum(rising, falling)).astype(np.float32)
+
+
+@cache
+def hann(size: int) -> Floats:
+    """The periodic window."""
+    return np.hanning(size + 1)[:-1].astype(np.float32)
+
+
+@cache
+def _filter_groups(front_end: FrontEnd) -> list[tuple[slice, slice, Floats]]:
+    """The filter bank is 99% zeros. Its diagonal blocks take a tenth of the work, too little for BLAS to thread."""
+    filters = mel_filters(front_end)
+    groups = []
+    for first in range(0, front_end.mel_bands, _BANDS_PER_GROUP):
+        bands = slice(first, first + _BANDS_PER_GROUP)
+        used = np.flatnonzero(filters[:, bands].any(axis=1))
+        bins = slice(used[0], used[-1] + 1)
+        groups.append((bins, bands, filters[bins, bands].copy()))
+    return groups
+
+
+def mel_power(samples: Floats, front_end: FrontEnd) -> Floats:
+    """[len(samples) // hop, bands], from frames centred on every hop, with reflected ends."""
+    size, count = front_end.fft_size, len(samples) // front_end.hop
+    frames = sliding_window_view(np.pad(samples, size // 2, mode="reflect"), size)[:: front_end.hop][:count]
+    mel = np.empty((count, front_end.mel_bands), np.float32)
+    for first in range(0, count, _FRAMES_PER_STEP):
+        step = slice(first, first + _FRAMES_PER_STEP)
+        # With the default norm numpy passes the integer 1 as the scale, which promotes the transform to float64.
+        parts = np.fft.rfft(frames[step] * hann(size), norm="forward").view(np.float32)
+        parts *= parts
+        power = parts[:, 0::2] + parts[:, 1::2]
+        for bins, bands, weights in _filter_groups(front_end):
+            np.matmul(power[:, bins], weights, out=mel[step, bands])
+    mel *= size**2
+    return mel
+
+
+def log_mel(samples: Floats, front_end: FrontEnd) -> Floats:
+    """One window's standardised decibels, [frames, bands]."""
+    mel = mel_power(samples, front_end)
+    if front_end.level == "per_window":
+        mel /= mel.mean() + SILENT_POWER
+    np.log10(np.maximum(mel, 10 ** (front_end.floor_db / 10), out=mel), out=mel)
+    mel -= front_end.mean_db / 10
+    mel *= 10 / front_end.deviation_db
+    return mel

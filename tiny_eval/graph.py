@@ -1,0 +1,96 @@
+"""One ONNX graph in ONNX Runtime, on the device that was asked for."""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from tiny_eval.errors import TinyEvalError
+
+Array = NDArray[Any]
+
+_CUDA = "CUDAExecutionProvider"
+_CUDA_HELP = (
+    "run `pip uninstall -y onnxruntime onnxruntime-gpu`, then `pip install onnxruntime-gpu[cuda,cudnn]` "
+    "(the two packages overwrite each other), or use the cpu device"
+)
+
+
+def providers(device: str) -> list[Any]:
+    if device == "cpu":
+        return ["CPUExecutionProvider"]
+    if device != "cuda":
+        raise TinyEvalError(f"the device is {device!r}; choose cpu or cuda")
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise TinyEvalError(f"this ONNX Runtime has no CUDA; {_CUDA_HELP}")
+    onnxruntime.preload_dlls()
+    # The exhaustive search runs again for every new shape. TF32 would let a score depend on its batch.
+    return [(_CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0}), "CPUExecutionProvider"]
+
+
+class Runnable(Protocol):
+    """A graph, or the torch module that it is exported from."""
+
+    def run(self, inputs: Mapping[str, Array], outputs: list[str] | None = None) -> dict[str, Array]: ...
+
+
+class Graph:
+    """Safe to call from many threads. Each call uses only its own, so an idle graph uses no CPU."""
+
+    def __init__(self, path: Path, device: str = "cpu") -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4
+        chosen = providers(device)
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, chosen, enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            advice = _CUDA_HELP if device == "cuda" else "export the bundle again"
+            raise TinyEvalError(f"{path}: cannot be loaded ({error}); {advice}") from None
+        if device == "cuda" and _CUDA not in self._session.get_providers():
+            raise TinyEvalError(f"CUDA did not start: there is no GPU, or a driver or library is missing; {_CUDA_HELP}")
+        self.inputs: dict[str, list[int | str]] = {node.name: node.shape for node in self._session.get_inputs()}
+        self.outputs: list[str] = [node.name for node in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Array], outputs: list[str] | None = None) -> dict[str, Array]:
+        """Inputs that this graph has no use for are left out: students and CMI-RM need different ones."""
+        names = outputs or self.outputs
+        return dict(zip(names, self._session.run(names, {name: inputs[name] for name in self.inputs}), strict=True))
+
+
+class WindowBatcher:
+    """Lets many decoding threads share a GPU: whoever finds it free runs all the windows that are waiting."""
+
+    _MAX_BATCH = 256
+
+    def __init__(self, graph: Runnable) -> None:
+        self._graph = graph
+        self._busy = threading.Lock()
+        self._waiting: list[tuple[Array, Future[Array]]] = []
+
+    def __call__(self, mels: list[Array]) -> list[Array]:
+        jobs: list[tuple[Array, Future[Array]]] = [(mel, Future()) for mel in mels]
+        self._waiting.extend(jobs)
+        with self._busy:
+            taken = self._waiting[:]
+            del self._waiting[: len(taken)]
+            for shape in {mel.shape for mel, _ in taken}:
+                alike = [job for job in taken if job[0].shape == shape]
+                for first in range(0, len(alike), self._MAX_BATCH):
+                    self._run(alike[first : first + self._MAX_BATCH])
+        return [future.result() for _, future in jobs]
+
+    def _run(self, jobs: list[tuple[Array, Future[Array]]]) -> None:
+        try:
+            frames = self._graph.run({"mel": np.stack([mel for mel, _ in jobs])}, ["frames"])["frames"]
+        except Exception as error:  # other threads are waiting on these futures
+            for _, future in jobs:
+                future.set_exception(TinyEvalError(f"the audio graph failed: {error}"))
+        else:
+            for (_, future), result in zip(jobs, frames, strict=True):
+                future.set_result(result.copy())

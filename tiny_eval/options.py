@@ -1,0 +1,33 @@
+"""Command-line options that several commands share, and the guard that names a missing extra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from tiny_eval.errors import TinyEvalError
+
+OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the rows here.")]
+Format = Annotated[
+    Literal["jsonl", "csv", "tsv"] | None,
+    Option(case_sensitive=False, help="By default from the output's extension, else JSONL; a terminal gets a table."),
+]
+Model = Annotated[str, Option(metavar="NAME|DIR", help="A shipped size, or a bundle's folder.")]
+Jobs = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Cores to use; by default all that are allowed.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(case_sensitive=False, help="Where the audio graph runs.")]
+Root = Annotated[
+    Path | None,
+    Option(exists=True, file_okay=False, metavar="DIR", help="Where relative paths start; by default the input's folder."),
+]
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TinyEvalError(
+            f"this needs {error.name}, from the `{extra}` extra; in the tiny-eval checkout run `pip install \".[{extra}]\"`"
+        ) from None

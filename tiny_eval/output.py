@@ -1,0 +1,150 @@
+"""Where rows go: standard output, a terminal, or a file that never costs the user an input or an earlier result."""
+
+import csv
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tiny_eval.errors import TinyEvalError
+from tiny_eval.folders import is_audio
+from tiny_eval.request import SampleId
+from tiny_eval.rows import DelimitedWriter, JsonLinesWriter, OutputRow, Writer, one_line, spreadsheet_cell
+
+DELIMITERS = {"csv": ",", "tsv": "\t"}
+
+
+def refuse_to_overwrite(target: Path, inputs: Iterable[str | Path]) -> None:
+    if target.is_dir():
+        raise TinyEvalError(f"{target}: is a folder; name a file to write")
+    if not target.parent.is_dir():
+        raise TinyEvalError(f"{target}: its folder does not exist; create it first")
+    if not target.is_file():
+        return
+    status = target.stat()
+    sources = (0 if name == "-" else name for name in inputs if name == "-" or os.path.exists(name))
+    if is_audio(target) or any(os.path.samestat(status, os.stat(source)) for source in sources):
+        raise TinyEvalError(f"{target}: is an input or an audio file, and would be destroyed; write to another name")
+
+
+def _open(file: Path | int, mode: str) -> TextIO:
+    # A name that is not UTF-8 becomes a \udcxx escape, which JSON reads back as the same name.
+    return open(file, mode, encoding="utf-8", errors="backslashreplace", newline="", closefd=isinstance(file, Path))  # type: ignore[return-value]
+
+
+class Output:
+    """An existing file is replaced only by a finished run; until then the rows go to `<name>.partial` beside it."""
+
+    def __init__(self, path: Path | None, format: str | None, inputs: Iterable[str | Path], resume: bool = False) -> None:
+        path = None if path == Path("-") else path
+        suffix = path.suffix.lower()[1:] if path else ""
+        self.format = format or (suffix if suffix in DELIMITERS else "jsonl")
+        self.as_table = path is None and format is None and sys.stdout.isatty()
+        self.streams_to_terminal = path is None and format is not None and sys.stdout.isatty()
+        self.scored = self.failed = 0
+        self._path = self._writing = path
+        self._resuming = False
+        if resume and path is None:
+            raise TinyEvalError("--resume continues a file; name it with --output")
+        if path is None:
+            return
+        inputs = list(inputs)
+        refuse_to_overwrite(path, inputs)
+        if path.is_file():
+            self._path = self._writing = path.resolve()
+            partial = self._path.with_name(self._path.name + ".partial")
+            refuse_to_overwrite(partial, inputs)
+            if not resume or partial.exists():
+                self._writing = partial
+            self._resuming = resume
+            if not resume and partial.exists():
+                partial.unlink()
+
+    def earlier_rows(self) -> Iterator[OutputRow]:
+        """The whole rows of the run being resumed. A torn last line is not one."""
+        if not (self._resuming and self._writing):
+            return
+        remaining = self._whole_bytes(self._writing)
+        with self._writing.open("rb") as file:
+            lines = (line.decode("utf-8-sig", "replace") for line in file if (remaining := remaining - len(line)) >= 0)
+            filled = (line for line in lines if line.strip())
+            try:
+                delimiter = DELIMITERS.get(self.format)
+                for row in csv.DictReader(filled, delimiter=delimiter) if delimiter else map(json.loads, filled):
+                    if "sample_id" not in row or not (row.get("model") or row.get("error")):
+                        raise ValueError("a row has no result")
+                    yield row
+            except (ValueError, TypeError, csv.Error) as error:
+                raise TinyEvalError(
+                    f"{self._writing}: is not {self.format} written by `tiny-eval score` ({error}); it cannot be resumed"
+                ) from None
+
+    @staticmethod
+    def _whole_bytes(path: Path) -> int:
+        with path.open("rb") as file:
+            return sum(len(line) for line in file if line.endswith(b"\n"))
+
+    def check_resumable(self, model: str) -> None:
+        """Count the earlier rows, and refuse to mix their scores with another model's."""
+        for row in self.earlier_rows():
+            if row.get("model") and row["model"] != model:
+                raise TinyEvalError(f"{self._writing}: was scored by {row['model']}, not {model}; start a new file")
+            self.count(row)
+
+    def count(self, row: OutputRow) -> None:
+        if row.get("error"):
+            self.failed += 1
+        else:
+            self.scored += 1
+
+    def key(self, sample_id: SampleId) -> str:
+        """An id as it reads back from this format."""
+        text = one_line(spreadsheet_cell(sample_id)) if self.format in DELIMITERS else str(sample_id)
+        return text.encode(errors="backslashreplace").decode()
+
+    @contextmanager
+    def open(self, columns: Sequence[str]) -> Iterator[Writer]:
+        kept = self._whole_bytes(self._writing) if self._resuming and self._writing else 0
+        with _open(self._writing or sys.stdout.fileno(), "a" if self._resuming else "w") as file:
+            if self._resuming:
+                file.truncate(kept)
+            if self.format not in DELIMITERS:
+                yield JsonLinesWriter(file)
+            else:
+                if kept and self._writing:
+                    with self._writing.open(encoding="utf-8-sig", errors="replace") as earlier:
+                        columns = earlier.readline().strip().split(DELIMITERS[self.format])
+                yield DelimitedWriter(file, DELIMITERS[self.format], columns, header=not kept)
+        if self._path and self._writing and self._writing != self._path:
+            if self.scored or not self._path.stat().st_size:
+                self._writing.replace(self._path)
+            else:
+                self._writing.unlink()
+                print(f"No row was scored, so {self._path} is left as it was.", file=sys.stderr)
+
+
+class FinishedRows:
+    """Which ids an earlier run has answered. Rows in their old order take no memory; any order works."""
+
+    def __init__(self, output: Output) -> None:
+        self._key = output.key
+        self._earlier = (str(row["sample_id"]).encode(errors="backslashreplace").decode() for row in output.earlier_rows())
+        self._remaining = output.scored + output.failed
+        self._passed: Counter[str] = Counter()
+
+    def take(self, sample_id: SampleId) -> bool:
+        """True once for each earlier row with this id."""
+        key = self._key(sample_id)
+        while self._remaining and key not in self._passed:
+            self._passed[next(self._earlier)] += 1
+            self._remaining -= 1
+        if key not in self._passed:
+            return False
+        self._passed[key] -= 1
+        if not self._passed[key]:
+            del self._passed[key]
+        return True

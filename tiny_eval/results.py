@@ -1,0 +1,64 @@
+"""What the scorer returns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WindowScore:
+    start_time: float
+    end_time: float
+    score: float
+    musicality: float
+    alignment: float
+
+
+@dataclass(frozen=True)
+class LineMatch:
+    text: str
+    match: float  # 0 to 1
+
+
+@dataclass(frozen=True)
+class Score:
+    """One clip's verdict. docs/scores.md says what the numbers and the warnings mean."""
+
+    score: float  # the overall reward
+    musicality: float
+    alignment: float
+    seconds: float
+    warnings: tuple[str, ...] = ()
+    windows: tuple[WindowScore, ...] = ()
+    lyrics_match: float | None = None  # only from a bundle with a lyrics listener, given lyrics
+    lines: tuple[LineMatch, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Score
+    b: Score
+    preference_score: float  # the probability that people prefer A
+
+    @property
+    def preferred_candidate(self) -> str:
+        return "A" if self.preference_score >= 0.5 else "B"
+
+
+@dataclass(frozen=True)
+class Ranked:
+    index: int  # among the candidates given
+    result: Score
+
+
+@dataclass(frozen=True)
+class Description:
+    """Each mapping goes from a name to a confidence between 0 and 1, most confident first."""
+
+    caption: str
+    genre: dict[str, float]
+    instruments: dict[str, float]
+    mood: dict[str, float]
+    voice: dict[str, float]
+    tempo: dict[str, float]
+    bpm: int | None
+    labels: dict[str, float]  # the caller's own; they sum to 1
+    warnings: tuple[str, ...]
