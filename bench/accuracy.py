@@ -47,7 +47,9 @@ class Case:
 def _level_and_bandwidth(clip: Clip) -> tuple[float, float]:
     """The mean power, and the share of it that survives a first difference."""
     blocks = mono_blocks(clip, _BASELINE_FRONT_END, [])
-    power, sharpness, count = np.sum([(np.square(b).sum(), np.square(np.diff(b)).sum(), len(b)) for b in blocks] or [(0, 0, 1)], axis=0)
+    power, sharpness, count = np.sum(
+        [(np.square(b).sum(), np.square(np.diff(b)).sum(), len(b)) for b in blocks] or [(0, 0, 1)], axis=0
+    )
     return float(power / count), float(sharpness / (power + 1e-12))
 
 
@@ -73,7 +75,9 @@ def _slices(case: Case, task: str) -> Iterator[str]:
         yield "generators " + ("the same" if generators[0] == generators[1] else "different")
 
 
-def _breakdowns(section: str, cases: Sequence[Case], task: str, name: str, measure: Callable[[Sequence[Case]], Estimate]) -> Iterator[Finding]:
+def _breakdowns(
+    section: str, cases: Sequence[Case], task: str, name: str, measure: Callable[[Sequence[Case]], Estimate]
+) -> Iterator[Finding]:
     members = defaultdict(list)
     for case in cases:
         for label in _slices(case, task):
@@ -83,7 +87,7 @@ def _breakdowns(section: str, cases: Sequence[Case], task: str, name: str, measu
 
 
 def _pair_accuracy(cases: Sequence[Case], task: str, values: Callable[[Case], list[float]]) -> Estimate:
-    gaps = np.array([np.subtract(*values(case)) * (1 if case.example.votes[task] == "A" else -1) for case in cases])
+    gaps = np.array([np.diff(values(case))[0] * (-1 if case.example.votes[task] == "A" else 1) for case in cases])
     return stats.mean(stats.credit(gaps))
 
 
@@ -99,12 +103,21 @@ def _vote_findings(bundle: Bundle | None, section: str, cases: list[Case], task:
         return
     ties = len(cases) - len(decided)
     halves = ((overall.value or 0) * len(decided) + ties / 2) / len(cases)
-    yield Finding(section, "people's ties", Estimate(ties / len(cases), ties), f"accuracy with half a point for each: {halves:.3f}")
+    yield Finding(
+        section,
+        "people's ties",
+        Estimate(ties / len(cases), ties),
+        f"accuracy with half a point for each: {halves:.3f}",
+    )
     equal = sum(len(set(case.predicted(task))) == 1 for case in decided)
     yield Finding(section, "the model's ties", Estimate(equal / max(1, len(decided)), equal), "half a point each")
     if task != "alignment":
         chances = [bundle.compare(*case.scores).preference_score for case in decided]
-        yield Finding(section, "calibration error", stats.calibration_error(chances, [case.example.votes[task] == "A" for case in decided]))
+        yield Finding(
+            section,
+            "calibration error",
+            stats.calibration_error(chances, [case.example.votes[task] == "A" for case in decided]),
+        )
     yield Finding(section, "always B", _pair_accuracy(decided, task, lambda _: [0, 1]), "baseline")
     for name, cue in (("the longer clip", "length"), ("the louder clip", "level"), ("the brighter clip", "bandwidth")):
         yield Finding(section, name, _pair_accuracy(decided, task, partial(Case.cue, name=cue)), "baseline")
@@ -113,7 +126,9 @@ def _vote_findings(bundle: Bundle | None, section: str, cases: list[Case], task:
 
 def _rating_findings(section: str, cases: list[Case], task: str, brief: bool) -> Iterator[Finding]:
     def correlate(subset: Sequence[Case], name: str = "SRCC") -> Estimate:
-        return stats.correlate(name, [case.predicted(task)[0] for case in subset], [case.example.ratings[task] for case in subset])
+        return stats.correlate(
+            name, [case.predicted(task)[0] for case in subset], [case.example.ratings[task] for case in subset]
+        )
 
     ratings, groups = [case.example.ratings[task] for case in cases], [case.example.row.get("group") for case in cases]
     is_grouped = any(group is not None for group in groups) and len(cases) <= _MAX_GROUPED_CLIPS
@@ -127,7 +142,9 @@ def _rating_findings(section: str, cases: list[Case], task: str, brief: bool) ->
     for cue in ("length", "level", "bandwidth"):
         values = [case.cue(cue)[0] for case in cases]
         if is_grouped:
-            yield Finding(section, f"agreement of {cue} alone", stats.agreement_within_groups(values, ratings, groups), "baseline")
+            yield Finding(
+                section, f"agreement of {cue} alone", stats.agreement_within_groups(values, ratings, groups), "baseline"
+            )
         yield Finding(section, f"SRCC of {cue} alone", stats.correlate("SRCC", values, ratings), "baseline")
     yield from _breakdowns(section, cases, task, "SRCC", correlate)
 
@@ -143,7 +160,11 @@ def evaluate(examples: Sequence[Example], outcomes: Sequence[Outcome], bundle: B
     found: list[Finding] = []
     for (name, task, is_vote), cases in sections.items():
         section = f"{name}: {task}"
-        found += _vote_findings(bundle, section, cases, task) if is_vote else _rating_findings(section, cases, task, not bundle)
+        found += (
+            _vote_findings(bundle, section, cases, task)
+            if is_vote
+            else _rating_findings(section, cases, task, not bundle)
+        )
     return found
 
 
@@ -154,7 +175,9 @@ def labelled_examples(data: Path, root: Path | None, split: str | None = None) -
         say(f"{len(examples)} of {total} rows are in the split {split!r}.")
     if not any(example.votes or example.ratings for example in examples):
         unknown = next((f" (it has {label!r})" for example in examples for label in example.unknown_labels), "")
-        raise TinyEvalError(f"{data}: has no labels that are understood{unknown}; give `preference` (A or B) or `musicality`")
+        raise TinyEvalError(
+            f"{data}: has no labels that are understood{unknown}; give `preference` (A or B) or `musicality`"
+        )
     return examples
 
 
@@ -168,11 +191,16 @@ def run(data: Path, root: Path | None, split: str | None, bundle: Bundle, jobs: 
     counts = {
         "scored": (len(examples) - len(errors), ""),
         "could not be scored": (len(errors), errors[0] if errors else ""),
-        "with an unknown label": (sum(bool(example.unknown_labels) for example in examples), ", ".join(list(unknown)[:5])),
+        "with an unknown label": (
+            sum(bool(example.unknown_labels) for example in examples),
+            ", ".join(list(unknown)[:5]),
+        ),
         "without a label": (unlabelled, ""),
     }
     found = evaluate(examples, outcomes, bundle)
-    found += [Finding("Rows", name, Estimate(count / len(examples), count), note) for name, (count, note) in counts.items()]
+    found += [
+        Finding("Rows", name, Estimate(count / len(examples), count), note) for name, (count, note) in counts.items()
+    ]
     findings.show(found)
     if len(errors) == len(examples):
         raise TinyEvalError(f"no row could be scored; {errors[0]}")

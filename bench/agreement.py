@@ -10,13 +10,13 @@ import numpy as np
 
 from tiny_eval.batch import Scored, score_requests
 from tiny_eval.bench import findings, stats
-from tiny_eval.bench.datasets import read_examples
+from tiny_eval.bench.datasets import read_singles
 from tiny_eval.bench.findings import Finding
 from tiny_eval.bench.stats import Estimate
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
-from tiny_eval.request import Request, Row
+from tiny_eval.request import Row
 from tiny_eval.terminal import say, track
 
 Musicality = Callable[[Clip], float]
@@ -30,11 +30,7 @@ def bundle_musicality(bundle: Bundle) -> Musicality:
 
 def _listen(bundle: Bundle, data: Path, root: Path | None, jobs: int | None) -> tuple[list[Scored], list[str]]:
     """Each clip as a single, without the lyrics listener's work."""
-    requests = [
-        replace(request, clips=(clip,)) if isinstance(request, Request) else request
-        for request in (example.request for example in read_examples(data, root))
-        for clip in (request.clips if isinstance(request, Request) else [None])
-    ]
+    requests = read_singles(data, root)
     plain = replace(bundle, manifest=replace(bundle.manifest, lyrics_listener=None))
     with closing(score_requests(plain, requests, jobs)) as stream:
         outcomes = list(track(stream, "Scoring", len(requests)))
@@ -48,8 +44,10 @@ def _by_source(clips: Sequence[Scored]) -> list[list[Scored]]:
     return [group[:_MAX_CLIPS_PER_SOURCE] for group in members.values()]
 
 
-def own_beats_other(groups: Sequence[Sequence[Scored]], key: Callable[[Scored], str], match: Callable[[Scored, Scored], float]) -> Estimate:
-    """How often `match(asker, clip)` is higher for a clip made for the asker's `key` than for another clip of its group."""
+def own_beats_other(
+    groups: Sequence[Sequence[Scored]], key: Callable[[Scored], str], match: Callable[[Scored, Scored], float]
+) -> Estimate:
+    """How often `match(asker, clip)` is higher for a clip with the asker's `key` than for another of its group."""
     askers = [(group, {key(clip): clip for clip in group}) for group in groups]
     count = sum(len(distinct) for _, distinct in askers)
     wins, pairs, first = np.zeros((count, count)), np.zeros((count, count)), 0
@@ -68,10 +66,16 @@ def _alignment_findings(bundle: Bundle, clips: Sequence[Scored]) -> Iterator[Fin
         return bundle.judge(clip.encodings[0], context).alignment
 
     prompted = _by_source([clip for clip in clips if clip.request.prompt])
-    share = own_beats_other(prompted, lambda clip: clip.request.prompt, lambda asker, clip: alignment(clip, Context(asker.request.prompt)))
+    share = own_beats_other(
+        prompted, lambda clip: clip.request.prompt, lambda asker, clip: alignment(clip, Context(asker.request.prompt))
+    )
     yield Finding("Alignment", "a prompt's own clip beats another prompt's", share, "from the same source")
     if guided := _by_source([clip for clip in clips if clip.request.reference]):
-        share = own_beats_other(guided, lambda clip: str(clip.request.reference), lambda asker, clip: alignment(clip, Context(reference=asker.context.reference)))
+        share = own_beats_other(
+            guided,
+            lambda clip: str(clip.request.reference),
+            lambda asker, clip: alignment(clip, Context(reference=asker.context.reference)),
+        )
         yield Finding("Alignment", "a reference's own clip beats another's", share, "from the same source")
     if any(clip.request.lyrics for clip in clips):
         gains = [alignment(clip, Context(lyrics="la la la")) for clip in clips]
@@ -79,19 +83,33 @@ def _alignment_findings(bundle: Bundle, clips: Sequence[Scored]) -> Iterator[Fin
         yield Finding("Alignment", "given lyrics, a clip that had them beats one that had none", share)
 
 
-def run(data: Path, root: Path | None, bundle: Bundle, others: dict[str, Musicality], jobs: int | None, out: Path) -> int:
+def run(
+    data: Path, root: Path | None, bundle: Bundle, others: dict[str, Musicality], jobs: int | None, out: Path
+) -> int:
     findings.check_targets(out, ["agreement.json"], [data])
     clips, errors = _listen(bundle, data, root, jobs)
     if not clips:
         raise TinyEvalError(f"no row could be scored; {errors[0]}")
-    found = [Finding("Rows", "could not be scored", Estimate(len(errors) / (len(errors) + len(clips)), len(errors)), "".join(errors[:1]))]
+    found = [
+        Finding(
+            "Rows",
+            "could not be scored",
+            Estimate(len(errors) / (len(errors) + len(clips)), len(errors)),
+            "".join(errors[:1]),
+        )
+    ]
     ours = [bundle.judge(clip.encodings[0], Context()).musicality for clip in clips]
     for name, musicality in others.items():
         theirs = [musicality(clip.request.clips[0]) for clip in track(clips, name, len(clips))]
-        found += [Finding(f"Musicality against {name}", measure, stats.correlate(measure, ours, theirs)) for measure in ("SRCC", "LCC")]
+        found += [
+            Finding(f"Musicality against {name}", measure, stats.correlate(measure, ours, theirs))
+            for measure in ("SRCC", "LCC")
+        ]
         gaps = np.abs(np.subtract(ours, theirs))
         if name != "audiobox":
-            found.append(Finding(f"Musicality against {name}", "largest difference", Estimate(float(gaps.max()), len(gaps))))
+            found.append(
+                Finding(f"Musicality against {name}", "largest difference", Estimate(float(gaps.max()), len(gaps)))
+            )
     if bundle.manifest.size != "full":  # its head is too slow to judge every clip under every prompt
         found += _alignment_findings(bundle, clips)
     if bundle.manifest.lyrics_listener:

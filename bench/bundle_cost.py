@@ -28,14 +28,20 @@ def multiply_adds(graph: Path, mel: Array) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_profiling, options.profile_file_prefix, options.intra_op_num_threads = True, f"{scratch}/profile", 1
+        options.enable_profiling, options.profile_file_prefix, options.intra_op_num_threads = (
+            True,
+            f"{scratch}/profile",
+            1,
+        )
         session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         session.run(["frames"], {"mel": mel[None]})
         events = [event.get("args", {}) for event in json.loads(Path(session.end_profiling()).read_bytes())]
     total = 0
     for event in events:
         if event.get("op_name") in ("Conv", "MatMul", "Gemm") and "input_type_shape" in event:
-            inputs, outputs = ([next(iter(t.values())) for t in event[f"{side}_type_shape"]] for side in ("input", "output"))
+            inputs, outputs = (
+                [next(iter(t.values())) for t in event[f"{side}_type_shape"]] for side in ("input", "output")
+            )
             total += math.prod(outputs[0]) * (math.prod(inputs[1][1:]) if event["op_name"] == "Conv" else inputs[0][-1])
     return total
 
@@ -66,7 +72,8 @@ class LoadedBundle:
         decoding = cpu_milliseconds(lambda: deque(decode(clip, []), 0), repeats)
         stages = {
             "decode": decoding,
-            "downmix and resample": cpu_milliseconds(lambda: deque(WindowStream(clip, front_end), 0), repeats) - decoding,
+            "downmix and resample": cpu_milliseconds(lambda: deque(WindowStream(clip, front_end), 0), repeats)
+            - decoding,
             "log-mel": cpu_milliseconds(lambda: [log_mel(window.samples, front_end) for window in windows], repeats),
             "audio graph": cpu_milliseconds(lambda: [embed_alone(bundle.audio, mel) for mel in mels], repeats),
             "head": cpu_milliseconds(lambda: bundle.judge(encoding, self._context), repeats),
@@ -75,6 +82,8 @@ class LoadedBundle:
         return {
             "parameters": bundle.manifest.parameters + (bundle.manifest.lyrics_listener or {}).get("parameters", 0),
             "bytes": sum(file.stat().st_size for file in (*files, *bundle.folder.glob("lyrics/*"))),
-            "multiply_adds": multiply_adds(bundle.audio_path, mels[0]) * sum(map(len, mels)) / len(mels[0]) if mels else 0,
+            "multiply_adds": multiply_adds(bundle.audio_path, mels[0]) * sum(map(len, mels)) / len(mels[0])
+            if mels
+            else 0,
             "stages": stages,
         }

@@ -147,7 +147,7 @@ def codec(samples: Samples, strength: float, rng: Generator) -> Samples:
 def vocoder_smear(samples: Samples, strength: float, rng: Generator) -> Samples:
     """Magnitudes blurred and phases scattered, as by a weak vocoder."""
     spectrum = _stft(samples)
-    blur = (1 + 2 * int(rng.integers(0, 2 + 3 * strength)), 1 + 2 * int(rng.integers(0, 2 + strength)))
+    blur = (1 + 2 * int(rng.integers(2 + int(3 * strength))), 1 + 2 * int(rng.integers(2 + int(strength))))
     scatter = rng.standard_normal(spectrum.shape, np.float32) * _between(0.8, 2.5, strength)
     phase = np.angle(spectrum) + scatter
     return _istft(ndimage.uniform_filter(np.abs(spectrum), blur) * (np.cos(phase) + 1j * np.sin(phase)), len(samples))
@@ -157,7 +157,10 @@ def separated(samples: Samples, strength: float, rng: Generator, backing: Sample
     """What a source separator leaves: holes in the spectrum, musical noise and traces of the `backing`."""
     if backing is None:
         backing = _spliced(samples, [(len(samples) // 2, len(samples))])[::-1]
-    wanted, other = _stft(samples), _stft(at_level(np.resize(backing, len(samples)), rms(samples) * rng.uniform(0.4, 1.2)))
+    wanted, other = (
+        _stft(samples),
+        _stft(at_level(np.resize(backing, len(samples)), rms(samples) * rng.uniform(0.4, 1.2))),
+    )
     error = ndimage.uniform_filter(rng.standard_normal(wanted.shape, np.float32), tuple(rng.integers(1, 9, 2)))
     error *= _between(1.0, 4.0, strength) / error.std()
     evidence = np.log((np.abs(wanted) + 1e-6) / (np.abs(other) + 1e-6)) + error - rng.uniform(0, 1 + 2 * strength)
@@ -183,7 +186,7 @@ def hum(samples: Samples, strength: float, rng: Generator) -> Samples:
 
 def bit_crush(samples: Samples, strength: float, rng: Generator) -> Samples:
     step, hold = rms(samples) * _between(0.25, 1.2, strength), 2 + int(3 * strength)
-    return np.repeat(np.round(samples[::hold] / step) * step, hold)[: len(samples)]
+    return np.repeat(np.round(samples[::hold] / step) * step, hold)[: len(samples)].astype(np.float32)
 
 
 def detuning(samples: Samples, strength: float, rng: Generator) -> Samples:

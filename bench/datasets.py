@@ -55,7 +55,9 @@ class Example:
             return f"{period[1]}-{_MONTHS.index(period[2]) + 1:02d}"
         if self.dataset != "MusicArena":
             return None
-        if isinstance(seconds := row.get("timestamp") or Row(row.get("vote") or {}).get("preference_time"), int | float):
+        if isinstance(
+            seconds := row.get("timestamp") or Row(row.get("vote") or {}).get("preference_time"), int | float
+        ):
             return layouts.month_of(seconds)
         date = _ARENA_CONFIG.search(f"{row.get('date', 'timestamp')} {place}")
         return f"{date[1]}-{date[2]}" if date else None
@@ -67,7 +69,11 @@ class Example:
             return "marked as a test split"
         if self.month and "2025-07" <= self.month <= "2025-12":
             return "Music Arena battles of July to December 2025, which MIREX reserves"
-        return "Music Arena battles without a date, which may be reserved" if self.dataset == "MusicArena" and not self.month else None
+        return (
+            "Music Arena battles without a date, which may be reserved"
+            if self.dataset == "MusicArena" and not self.month
+            else None
+        )
 
     def confidence(self, task: str) -> float | None:
         row = self.row
@@ -158,3 +164,13 @@ def read_examples(path: Path, root: Path | None = None) -> list[Example]:
     if not (found := list(examples())):
         raise TinyEvalError(f"{path}: has no rows and no audio")
     return found
+
+
+def read_singles(path: Path, root: Path | None = None) -> list[Request | Failure]:
+    """A request for each clip, with each side of a pair on its own."""
+    singles: list[Request | Failure] = []
+    for request in (example.request for example in read_examples(path, root)):
+        singles += (
+            [replace(request, clips=(clip,)) for clip in request.clips] if isinstance(request, Request) else [request]
+        )
+    return singles

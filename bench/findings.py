@@ -44,7 +44,10 @@ def check_targets(out: Path, names: Sequence[str], inputs: Sequence[Path]) -> No
 
 def save_json(path: Path, findings: Sequence[Finding] = (), **fields: object) -> None:
     flat = [{"section": f.section, "measure": f.measure, **asdict(f.estimate), "note": f.note} for f in findings]
-    _write(path, json.dumps({"format_version": FORMAT_VERSION, **fields, "findings": flat}, indent=1, ensure_ascii=False) + "\n")
+    _write(
+        path,
+        json.dumps({"format_version": FORMAT_VERSION, **fields, "findings": flat}, indent=1, ensure_ascii=False) + "\n",
+    )
 
 
 def save_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:

@@ -37,7 +37,13 @@ class TinyEval:
             return Clip(audio, self.sr, end_time=max_dur)
 
         requests = [
-            Request(index, (clip(item.audio),), item.text or "", item.lyrics or "", None if item.ref_audio is None else clip(item.ref_audio))
+            Request(
+                index,
+                (clip(item.audio),),
+                item.text or "",
+                item.lyrics or "",
+                None if item.ref_audio is None else clip(item.ref_audio),
+            )
             for index, item in enumerate(inputs)
         ]
         scores = []

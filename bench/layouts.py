@@ -24,7 +24,9 @@ _AUDIO_FIELDS = ("audio_a", "audio", "audio-path", "path", "file_name")
 
 
 def month_of(unix_seconds: float) -> str:
-    return (datetime.date(1970, 1, 1) + datetime.timedelta(seconds=unix_seconds / (1000 if unix_seconds > 1e11 else 1))).isoformat()[:7]
+    return (
+        datetime.date(1970, 1, 1) + datetime.timedelta(seconds=unix_seconds / (1000 if unix_seconds > 1e11 else 1))
+    ).isoformat()[:7]
 
 
 def _files(folder: Path, pattern: str) -> list[Path]:
@@ -38,7 +40,13 @@ def records(path: Path) -> Rooted:
             return _audio_files(path)
         if path.suffix == ".parquet" and _is_survey(path):
             return _aime(_parquet_files_near(path))
-        return _pam(path) if path.name == "scores.csv" else _music_eval([path]) if path.name.endswith("_mos_list.txt") else _rows(path)
+        return (
+            _pam(path)
+            if path.name == "scores.csv"
+            else _music_eval([path])
+            if path.name.endswith("_mos_list.txt")
+            else _rows(path)
+        )
     if not path.is_dir():
         raise TinyEvalError(f"{path}: no such file or folder")
     if battles := [file for file in _files(path, "*.json") if "battle_data" in file.resolve().parts]:
@@ -58,12 +66,18 @@ def records(path: Path) -> Rooted:
 
 def _audio_files(path: Path) -> Rooted:
     for number, request in enumerate(find_requests([str(path)]), 1):
-        yield Record(number, str(request.sample_id), {"sample_id": request.sample_id, "audio": request.sample_id}), Path()
+        yield (
+            Record(number, str(request.sample_id), {"sample_id": request.sample_id, "audio": request.sample_id}),
+            Path(),
+        )
 
 
 def _names_audio(path: Path) -> bool:
     try:
-        return any(Row(record.fields).names(*_AUDIO_FIELDS) for record, _ in zip(read_records(path, AUDIO_COLUMNS), range(3), strict=False))
+        return any(
+            Row(record.fields).names(*_AUDIO_FIELDS)
+            for record, _ in zip(read_records(path, AUDIO_COLUMNS), range(3), strict=False)
+        )
     except TinyEvalError:
         return False
 
@@ -77,9 +91,15 @@ def _rows(path: Path) -> Rooted:
         if split and row.get("split") is None:
             fields["split"] = split[1]
         if not (folders[0] / "cmi-pref").exists() and (folders[0] / "gen-audio").exists():
-            fields = {name: value.removeprefix("cmi-pref/") if isinstance(value, str) else value for name, value in fields.items()}
+            fields = {
+                name: value.removeprefix("cmi-pref/") if isinstance(value, str) else value
+                for name, value in fields.items()
+            }
         audio = str(Row(fields).get(*_AUDIO_FIELDS))
-        yield replace(record, fields=fields), next((folder for folder in folders if os.path.exists(folder / audio)), folders[0])
+        yield (
+            replace(record, fields=fields),
+            next((folder for folder in folders if os.path.exists(folder / audio)), folders[0]),
+        )
 
 
 def _open_parquet(path: Path) -> Any:
@@ -106,7 +126,9 @@ def _parquet(path: Path, wanted_ids: set[int] | None = None) -> Iterator[Record]
     rows = (row for batch in _open_parquet(path).iter_batches(batch_size=16) for row in batch.to_pylist())
     for number, row in enumerate(rows, 1):
         if wanted_ids is None or int(row["id"]) in wanted_ids:
-            embedded = {name: _extracted(v["bytes"]) for name, v in row.items() if isinstance(v, dict) and v.get("bytes")}
+            embedded = {
+                name: _extracted(v["bytes"]) for name, v in row.items() if isinstance(v, dict) and v.get("bytes")
+            }
             yield Record(number, f"{path}, row {number}", row | embedded)
 
 
@@ -128,7 +150,9 @@ def _aime(shards: list[Path]) -> Rooted:
     audio_shards = [path for path in shards if {"id", "audio"} <= set(_open_parquet(path).schema_arrow.names)]
     if not audio_shards:
         raise TinyEvalError(f"{shards[0]}: AIME's survey needs its audio; download disco-eth/AIME beside it")
-    tracks = {int(record.fields["id"]): record.fields["audio"] for path in audio_shards for record in _parquet(path, wanted)}
+    tracks = {
+        int(record.fields["id"]): record.fields["audio"] for path in audio_shards for record in _parquet(path, wanted)
+    }
     for record in answers:
         answer, error = record.fields, None
         task = "alignment" if "align" in answer["question-type"].lower() else "musicality"
@@ -138,13 +162,17 @@ def _aime(shards: list[Path]) -> Rooted:
             if (track := int(answer[f"track-{number}-id"])) not in tracks:
                 error = f"track {track} is in none of the downloaded shards"
             fields |= {f"audio_{side}": tracks.get(track), f"model_{side}": answer[f"model-{number}"]}
-            fields |= {f"start_time_{side}": str(answer[f"track-{number}-begin"]), f"end_time_{side}": str(answer[f"track-{number}-end"])}
+            fields |= {
+                f"start_time_{side}": str(answer[f"track-{number}-begin"]),
+                f"end_time_{side}": str(answer[f"track-{number}-end"]),
+            }
         yield replace(record, fields=fields, error=error), Path()
 
 
 def _music_eval(lists: list[Path]) -> Rooted:
     """The archive form: lists without a header under `sets/`, and prompts keyed by P number or by file name."""
-    root, prompts = lists[0].resolve().parent.parent, {}
+    root = lists[0].resolve().parent.parent
+    prompts: dict[str, str] = {}
     for path in _files(root, "*prompt_info.txt"):
         with open_text(path) as file:
             prompts |= {Path(cells[0]).stem: cells[1] for line in file if len(cells := line.strip().split("\t")) > 1}
@@ -162,7 +190,13 @@ def _pam(sheet: Path) -> Rooted:
     for record in read_records(sheet, {*AUDIO_COLUMNS, field_key("OVL")}):
         row = Row(record.fields)
         if row.names("OVL"):
-            fields = {"source": "PAM (music)", "split": "test", "audio": f"{row.get('Model')}/{row.get('File Name')}.wav"}
+            fields = {
+                "source": "PAM (music)",
+                "split": "test",
+                "audio": f"{row.get('Model')}/{row.get('File Name')}.wav",
+            }
             fields |= {"prompt": row.get("Text", "Caption", "Prompt", "Description"), "system": row.get("Model")}
-            record = replace(record, fields=fields | {"musicality": row.get("OVL"), "text-music alignment": row.get("REL")})
+            record = replace(
+                record, fields=fields | {"musicality": row.get("OVL"), "text-music alignment": row.get("REL")}
+            )
         yield record, sheet.parent

@@ -29,7 +29,8 @@ def result_row(example: Example, outcome: Outcome) -> dict[str, Any]:
     if isinstance(request := example.request, Request):
         given = {"audio-path": request.clips[0].name, "prompt": request.prompt, "lyrics": request.lyrics}
         given |= {"ref-audio-path": request.reference.name if request.reference else ""}
-        given |= {"audio2": clip.name for clip in request.clips[1:]}
+        if len(request.clips) == 2:
+            given["audio2"] = request.clips[1].name
         row |= {name: value for name, value in given.items() if row.get(name) is None}
     row |= {RATING_FIELDS[task][0]: rating for task, rating in example.ratings.items()}
     for task, vote in example.votes.items():
@@ -40,7 +41,10 @@ def result_row(example: Example, outcome: Outcome) -> dict[str, Any]:
     scores = outcome.scores if isinstance(outcome, Scored) else ()
     row |= {"predicted_musicality": None, "predicted_text-music alignment": None}
     for score, side in zip(scores, ("", "_b"), strict=False):
-        row |= {f"predicted_musicality{side}": score.musicality, f"predicted_text-music alignment{side}": score.alignment}
+        row |= {
+            f"predicted_musicality{side}": score.musicality,
+            f"predicted_text-music alignment{side}": score.alignment,
+        }
     if len(scores) == 2:
         a, b = scores
         by_task = {"preference": a.musicality > b.musicality, "alignment": a.alignment > b.alignment}
@@ -74,7 +78,9 @@ def summarise(rows: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], Cou
             left_out[f"{dataset} {task}: nothing is predicted"] += len(members)
             continue
         pairs = [(read(row.get(name)), read(row.get(f"predicted_{name}"))) for row in members]
-        left_out[f"{dataset} {task}: the label is missing or unknown to the evaluator"] += sum(t is None for t, _ in pairs)
+        left_out[f"{dataset} {task}: the label is missing or unknown to the evaluator"] += sum(
+            t is None for t, _ in pairs
+        )
         left_out[f"{dataset} {task}: no prediction"] += sum(t is not None and p is None for t, p in pairs)
         pairs = [pair for pair in pairs if None not in pair]
         if is_rated:

@@ -27,11 +27,27 @@ def _panel(axes: Axes, rows: Sequence[dict[str, Any]], key: str, more_is_better:
             axes.vlines(point[0], row["accuracy_low"], row["accuracy_high"], colour, linewidth=1, alpha=0.45)
         axes.plot(*point, "o", color=colour, markerfacecolor=colour if is_reduced else "white", markersize=6)
         offset = (-5, -11) if is_reduced else (5, 6)
-        axes.annotate(row["name"], point, offset, textcoords="offset points", ha="right" if is_reduced else "left", fontsize=8, parse_math=False)
+        axes.annotate(
+            row["name"],
+            point,
+            offset,
+            textcoords="offset points",
+            ha="right" if is_reduced else "left",
+            fontsize=8,
+            parse_math=False,
+        )
         if more_is_better and (not front or point[1] > front[-1][1]):
             front.append(point)
     if len(front) > 1:
-        axes.step(*zip(*front, strict=True), where="post", color=MUTED, linestyle=":", linewidth=1, label="Pareto front", zorder=0)
+        axes.step(
+            *zip(*front, strict=True),
+            where="post",
+            color=MUTED,
+            linestyle=":",
+            linewidth=1,
+            label="Pareto front",
+            zorder=0,
+        )
         axes.legend(frameon=False, fontsize=8, loc="lower right")
     times = [row["cpu_ms"] for row in rows]
     axes.set(xscale="log", xlim=(min(times) / 5, max(times) * 7), xlabel="CPU milliseconds a clip, with decoding")
@@ -49,7 +65,9 @@ def plot(rows: Sequence[dict[str, Any]], caption: str, stem: Path) -> None:
     _panel(panels[0], rows, "parameters_m", more_is_better=False)
     if rated:
         _panel(panels[1], rated, "accuracy", more_is_better=True)
-        panels[1].set_ylabel(rated[0]["accuracy_measure"].replace(" (", ", 95% interval\n("), parse_math=False, fontsize=9)
+        panels[1].set_ylabel(
+            rated[0]["accuracy_measure"].replace(" (", ", 95% interval\n("), parse_math=False, fontsize=9
+        )
     figure.supxlabel(caption, fontsize=7.5, color=MUTED, parse_math=False)
     for suffix in (".png", ".pdf"):
         figure.savefig(stem.with_suffix(suffix), dpi=160)

@@ -1,8 +1,8 @@
-"""How the score moves under damage, where it must fall, and under changes that should not matter, where it must not rise."""
+"""The score must fall under damage, and must not rise under changes that should not matter."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ import soxr
 from tiny_eval.audio import Samples, load_mono
 from tiny_eval.bench import damage, findings, stats, synth
 from tiny_eval.bench.damage import RATE
-from tiny_eval.bench.datasets import read_examples
+from tiny_eval.bench.datasets import read_singles
 from tiny_eval.bench.findings import Finding
 from tiny_eval.bench.stats import Estimate
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
+from tiny_eval.graph import Array
 from tiny_eval.request import Request
 from tiny_eval.results import Score
 from tiny_eval.settings import FrontEnd
@@ -60,13 +61,19 @@ _SAME_SOUND: dict[str, Callable[[Samples], Clip]] = {
 }
 _NO_BETTER: dict[str, Callable[[Samples], Clip]] = {
     "played twice": lambda samples: _array(np.tile(samples, 2)),
-    "a 2 s loop of it": lambda samples: _array(np.resize(samples[len(samples) // 3 :][: 2 * _SOURCE_RATE], len(samples))),
+    "a 2 s loop of it": lambda samples: _array(
+        np.resize(samples[len(samples) // 3 :][: 2 * _SOURCE_RATE], len(samples))
+    ),
 }
 
 
 def non_music() -> dict[str, Samples]:
     rng, times = np.random.default_rng(0), np.arange(10 * RATE) / RATE
-    sounds = {"zeros": 0 * times, "a constant": 0.2 + 0 * times, "16-bit dither": rng.integers(-1, 2, len(times)) / 2**15}
+    sounds: dict[str, Array] = {
+        "zeros": 0 * times,
+        "a constant": 0.2 + 0 * times,
+        "16-bit dither": rng.integers(-1, 2, len(times)) / 2**15,
+    }
     sounds |= {f"a {hertz} Hz sine": 0.3 * np.sin(2 * np.pi * hertz * times) for hertz in (110, 440, 3000)}
     for name, slope in {"white": 0.0, "pink": 0.5, "brown": 1.0}.items():
         sounds[f"{name} noise"] = damage.at_level(damage.coloured_noise(len(times), slope, rng), 0.1)
@@ -116,7 +123,9 @@ def _deviation(bundle: Bundle, scores: Sequence[float]) -> float:
 
 def _findings(bundle: Bundle, measured: _Measurements) -> Iterator[Finding]:
     def finding(section: str, name: str, estimate: Estimate, holds: bool, detail: str = "") -> Finding:
-        return Finding(section, name.replace("_", " "), estimate, ("ok" if holds else "FAILS") + (f"; {detail}" if detail else ""))
+        return Finding(
+            section, name.replace("_", " "), estimate, ("ok" if holds else "FAILS") + (f"; {detail}" if detail else "")
+        )
 
     scores = np.array([score.score for score in measured.clean])
     deviation = _deviation(bundle, scores.tolist())
@@ -125,19 +134,35 @@ def _findings(bundle: Bundle, measured: _Measurements) -> Iterator[Finding]:
         if name in _SAME_SOUND or name in _NO_BETTER:
             moved = np.abs(shifts).mean()
             holds = shifts.mean() < _MAX_RISE and (moved < _MAX_MOVE or name in _NO_BETTER)
-            yield finding("Must not rise: the mean change, in deviations", name, stats.mean(shifts), holds, f"mean size {moved:.3f}")
+            yield finding(
+                "Must not rise: the mean change, in deviations",
+                name,
+                stats.mean(shifts),
+                holds,
+                f"mean size {moved:.3f}",
+            )
         else:
             detail = f"mean change {shifts.mean():.2f}" + "; never trained on" * (name in damage.UNSEEN_DAMAGE)
-            yield finding("Must fall: how often it does", name, stats.mean(shifts < 0), (shifts < 0).mean() >= _MIN_WINS, detail)
+            yield finding(
+                "Must fall: how often it does", name, stats.mean(shifts < 0), (shifts < 0).mean() >= _MIN_WINS, detail
+            )
     for name, samples in non_music().items():
         score = bundle.judge(bundle.encode(_array(samples, RATE)), Context()).score
         share = float((scores > score).mean())
-        yield finding("Not music: the share of clips that beat it", name, Estimate(share, len(scores)), share >= _MIN_SHARE_ABOVE_NON_MUSIC, f"score {score:.2f}")
+        yield finding(
+            "Not music: the share of clips that beat it",
+            name,
+            Estimate(share, len(scores)),
+            share >= _MIN_SHARE_ABOVE_NON_MUSIC,
+            f"score {score:.2f}",
+        )
     if measured.with_other_prompt:
         wins = stats.mean(np.array(measured.with_other_prompt) > 0)
         yield finding("Prompts and sides", "its own prompt beats another's", wins, (wins.value or 0) > 0.5)
     pairs = list(zip(measured.clean, measured.clean[::-1], strict=True))
-    swapped = max(abs(bundle.compare(a, b).preference_score + bundle.compare(b, a).preference_score - 1) for a, b in pairs)
+    swapped = max(
+        abs(bundle.compare(a, b).preference_score + bundle.compare(b, a).preference_score - 1) for a, b in pairs
+    )
     yield finding("Prompts and sides", "largest error of P(A) + P(B) = 1", Estimate(swapped, len(pairs)), swapped == 0)
     itself = max(abs(bundle.compare(a, a).preference_score - 0.5) for a, _ in pairs)
     yield finding("Prompts and sides", "largest error of A against A = 0.5", Estimate(itself, len(pairs)), itself == 0)
@@ -145,11 +170,14 @@ def _findings(bundle: Bundle, measured: _Measurements) -> Iterator[Finding]:
 
 def run(data: Sequence[Path], root: Path | None, limit: int, bundle: Bundle, out: Path) -> int:
     findings.check_targets(out, ["probes.json"], data)
-    given = [example.request for path in data for example in read_examples(path, root)]
+    given = [request for path in data for request in read_singles(path, root)]
     unreadable = [request.error for request in given if not isinstance(request, Request)]
-    requests = [replace(request, clips=(clip,)) for request in given if isinstance(request, Request) for clip in request.clips]
+    requests = [request for request in given if isinstance(request, Request)]
     if not data:
-        requests = [Request(seed, (Clip(synth.song(seed, 12, _SOURCE_RATE), _SOURCE_RATE),), synth.PROMPTS[seed % 2]) for seed in range(4)]
+        requests = [
+            Request(seed, (Clip(synth.song(seed, 12, _SOURCE_RATE), _SOURCE_RATE),), synth.PROMPTS[seed % 2])
+            for seed in range(4)
+        ]
     chosen = np.linspace(0, len(requests) - 1, min(limit, len(requests))).astype(int)
     measured, errors = _measure(bundle, [requests[index] for index in chosen])
     errors += unreadable

@@ -1,4 +1,4 @@
-"""How cost grows with format, length, row count and cores, through each interface. Every figure is a ratio in one run."""
+"""How cost grows with format, length, row count and cores, through each interface, as ratios in one run."""
 
 import json
 import os
@@ -62,12 +62,17 @@ class _Workshop:
         return list(map(str, paths))
 
     def rows(self, name: str, rows: list[dict[str, str]]) -> str:
-        (path := self.folder / f"{name}.jsonl").write_text("".join(json.dumps({"prompt": PROMPT, **row}) + "\n" for row in rows))
+        (path := self.folder / f"{name}.jsonl").write_text(
+            "".join(json.dumps({"prompt": PROMPT, **row}) + "\n" for row in rows)
+        )
         return str(path)
 
     def python(self, *arguments: str) -> tuple[float, str]:
         """Wall seconds, and the last line printed."""
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(tiny_eval.__file__).parent.parent), *sys.path])}
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join([str(Path(tiny_eval.__file__).parent.parent), *sys.path]),
+        }
         began = time.perf_counter()
         child = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
         if child.returncode:
@@ -101,22 +106,50 @@ def _cold_start(shop: _Workshop, mp3s: list[str]) -> Iterator[Finding]:
     pair = shop.rows("pair", [{"audio_a": mp3s[0], "audio_b": mp3s[1]}])
     commands = {
         "tiny-eval score": shop.command("score", pair),
-        "main.py": ["-c", "from tiny_eval.cli import mirex_app, run; run(mirex_app)", "--path", pair, "--model", shop.model],
-        "Python API": ["-c", "import sys, tiny_eval; tiny_eval.Scorer(sys.argv[1]).compare(*sys.argv[2:])", shop.model, *mp3s[:2], PROMPT],
+        "main.py": [
+            "-c",
+            "from tiny_eval.cli import mirex_app, run; run(mirex_app)",
+            "--path",
+            pair,
+            "--model",
+            shop.model,
+        ],
+        "Python API": [
+            "-c",
+            "import sys, tiny_eval; tiny_eval.Scorer(sys.argv[1]).compare(*sys.argv[2:])",
+            shop.model,
+            *mp3s[:2],
+            PROMPT,
+        ],
     }
-    yield from shop.ratios("A cold process and one pair, over importing numpy and onnxruntime", ["-c", "import numpy, onnxruntime"], commands, 9)
+    yield from shop.ratios(
+        "A cold process and one pair, over importing numpy and onnxruntime",
+        ["-c", "import numpy, onnxruntime"],
+        commands,
+        9,
+    )
 
 
 def _batches(shop: _Workshop, mp3s: list[str], clips: int) -> Iterator[Finding]:
     batch = shop.rows("batch", [{"audio": path} for path in shop.copies(mp3s, "batch", clips)])
     results, cores = str(shop.folder / "results.jsonl"), min(2, usable_cores())
-    one, two = (shop.python(*shop.command("score", batch, "--jobs", str(jobs), "-o", results))[0] for jobs in (1, cores))
-    yield Finding("Batches", f"throughput on {cores} cores over one", Estimate(one / two, clips), f"{clips / two:.0f} clips/s")
+    one, two = (
+        shop.python(*shop.command("score", batch, "--jobs", str(jobs), "-o", results))[0] for jobs in (1, cores)
+    )
+    yield Finding(
+        "Batches", f"throughput on {cores} cores over one", Estimate(one / two, clips), f"{clips / two:.0f} clips/s"
+    )
     resumed = shop.python(*shop.command("score", batch, "--resume", "-o", results))[0]
-    yield Finding("Batches", "resuming a finished run, over running it", Estimate(resumed / two, clips), f"{resumed:.2f} s")
+    yield Finding(
+        "Batches", "resuming a finished run, over running it", Estimate(resumed / two, clips), f"{resumed:.2f} s"
+    )
     takes = shop.copies([shop.audio("wav", 180)], "takes", 10)
     rank = shop.command("rank", *takes, "--prompt", PROMPT)
-    commands = {"rank": rank, "rank --report": [*rank, "--report", str(shop.folder / "report.html")], "describe": shop.command("describe", *takes)}
+    commands = {
+        "rank": rank,
+        "rank --report": [*rank, "--report", str(shop.folder / "report.html")],
+        "describe": shop.command("describe", *takes),
+    }
     score = shop.command("score", shop.rows("takes", [{"audio": path} for path in takes]))
     yield from shop.ratios("Ten 3-minute WAVs, over `score`", score, commands, 5)
 
@@ -127,7 +160,9 @@ def _memory(shop: _Workshop, minutes: float, rows: int) -> Iterator[Finding]:
     for name, paths in cases.items():
         manifest = shop.rows("memory", [{"audio": path} for path in paths])
         seconds, peak = shop.python("-c", _PEAK, *shop.command("score", manifest, "--jobs", "1", "-o", os.devnull)[2:])
-        yield Finding("Peak memory of a process that does everything, MB", name, Estimate(float(peak), 1), f"{seconds:.1f} s")
+        yield Finding(
+            "Peak memory of a process that does everything, MB", name, Estimate(float(peak), 1), f"{seconds:.1f} s"
+        )
 
 
 def run(model: str, clips: int, minutes: float, rows: int, out: Path) -> int:
@@ -135,7 +170,12 @@ def run(model: str, clips: int, minutes: float, rows: int, out: Path) -> int:
     found: list[Finding] = []
     with tempfile.TemporaryDirectory() as scratch:
         shop, mp3s = _Workshop(Path(scratch), model), write_mp3s(Path(scratch), 2)
-        for part in (_formats(shop, minutes), _cold_start(shop, mp3s), _batches(shop, mp3s, clips), _memory(shop, minutes, rows)):
+        for part in (
+            _formats(shop, minutes),
+            _cold_start(shop, mp3s),
+            _batches(shop, mp3s, clips),
+            _memory(shop, minutes, rows),
+        ):
             findings.show(measured := list(part))
             found += measured
     findings.save_json(out / "scaling.json", found, model=model, hardware=hardware())

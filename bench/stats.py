@@ -45,7 +45,9 @@ def bootstrap(measure: Callable[[Array], float | None], count: int, n: int | Non
     """`measure` takes the indices of a sample of the `count` independent units."""
     value = measure(np.arange(count)) if count else None
     rng = np.random.default_rng(0)
-    samples = (measure(rng.integers(count, size=count)) for _ in range(_RESAMPLES if count > 2 and value is not None else 0))
+    samples = (
+        measure(rng.integers(count, size=count)) for _ in range(_RESAMPLES if count > 2 and value is not None else 0)
+    )
     values = [sample for sample in samples if sample is not None]
     low, high = np.percentile(values, [2.5, 97.5]).tolist() if values else (None, None)
     return Estimate(value, count if n is None else n, low, high)
@@ -67,7 +69,7 @@ def credit(gaps: Array) -> Array:
 
 
 def pair_share(wins: Array, counts: Array) -> Estimate:
-    """The share of pairs won, from [units, units] totals. Units are resampled, since pairs that share one are not independent."""
+    """The share of pairs won, from [units, units] totals. Pairs are not independent, so units are resampled."""
 
     def measure(rows: Array) -> float | None:
         drawn = np.bincount(rows, minlength=len(wins))
@@ -89,4 +91,6 @@ def calibration_error(probabilities: Sequence[float], first_won: Sequence[bool])
     p = np.asarray(probabilities)
     confidence, right = np.maximum(p, 1 - p), (p >= 0.5) == np.asarray(first_won, bool)
     bins = np.minimum((confidence - 0.5) * 2 * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    return bootstrap(lambda rows: float(np.abs(np.bincount(bins[rows], (right - confidence)[rows])).sum() / len(rows)), len(p))
+    return bootstrap(
+        lambda rows: float(np.abs(np.bincount(bins[rows], (right - confidence)[rows])).sum() / len(rows)), len(p)
+    )

@@ -54,7 +54,9 @@ def _tone(note: Note, rate: int) -> Samples:
     position = (cycles * _TABLE_SIZE).astype(int) % _TABLE_SIZE
     # Upper harmonics die first: the sound passes from a bright wave table to a dull one.
     bright, dull = (
-        np.fft.irfft(np.r_[0, -1j * w * np.exp(1j * numbers**2)] / np.linalg.norm(weights), _TABLE_SIZE) * _TABLE_SIZE / 2
+        np.fft.irfft(np.r_[0, -1j * w * np.exp(1j * numbers**2)] / np.linalg.norm(weights), _TABLE_SIZE)
+        * _TABLE_SIZE
+        / 2
         for w in (weights, weights / numbers**1.5)
     )
     fade = np.exp(-timbre.decay * times)
@@ -103,7 +105,9 @@ def compose(seconds: float, rng: Generator, band: bool) -> list[Note]:
     for bar in range(int(seconds / beat / 4) + 1):
         root, start = chords[bar % 4], bar * 4 * beat
         for onset, length, step in zip(rhythm, np.diff([*rhythm, 4]), contour[bar % 2], strict=True):
-            notes.append(Note(start + onset * beat, length * beat, scale_pitch(tonic + 12, (root + step) % 7), lead, 0.5))
+            notes.append(
+                Note(start + onset * beat, length * beat, scale_pitch(tonic + 12, (root + step) % 7), lead, 0.5)
+            )
         notes += [Note(start, 4 * beat, scale_pitch(tonic, (root + step) % 7), STRINGS, 0.08) for step in (0, 2, 4)]
         for eighth in range(8):
             time, level = start + eighth * beat / 2, rng.uniform(0.85, 1)

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 PROMPT = "upbeat pop with drums and bass"
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tiny_eval.bench.timing import serve; serve()"
 _PATIENCE_SECONDS = 25.0  # of timing, after which a slow system has shown enough
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
 # glibc otherwise maps and unmaps each of torch's large buffers, which slows the peers by a third.
 TORCH_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
@@ -73,7 +78,9 @@ def peak_megabytes() -> float:
 def measure(system: System, files: Sequence[str], pairs: int) -> dict[str, Any]:
     environment = {**os.environ, **_ONE_THREAD, **(TORCH_ALLOCATOR if system.is_peer else {})}
     request = pickle.dumps((system.load, list(files), pairs, time.time()))
-    child = subprocess.run([sys.executable, "-c", _PROGRAM, *sys.path], input=request, capture_output=True, env=environment)
+    child = subprocess.run(
+        [sys.executable, "-c", _PROGRAM, *sys.path], input=request, capture_output=True, env=environment
+    )
     if child.returncode:
         reason = child.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {child.returncode}"]
         raise TinyEvalError(f"{system.name} could not be timed: {reason[-1]}")
@@ -86,7 +93,8 @@ def serve() -> None:
     for path in (files[0], files[-1]):
         system.score(path)
     cold_start = time.time() - launched
-    latencies, cpu, decoding, audio_seconds, began = [], 0.0, 0.0, 0.0, time.monotonic()
+    latencies: list[float] = []
+    cpu, decoding, audio_seconds, began = 0.0, 0.0, 0.0, time.monotonic()
     while len(latencies) < pairs and (time.monotonic() - began < _PATIENCE_SECONDS):
         pair = [files[(2 * len(latencies) + side) % len(files)] for side in (0, 1)]
         start = time.process_time()

@@ -28,7 +28,12 @@ from tiny_eval.settings import DEFAULT_MODEL, Manifest, find_bundle, shipped_mod
 from tiny_eval.terminal import print_table, say, track
 
 _TABLES = {
-    "Size": {"parameters_m": "M parameters", "megabytes": "MB", "giga_multiply_adds": "G multiply-adds a clip", "peak_mb": "peak MB"},
+    "Size": {
+        "parameters_m": "M parameters",
+        "megabytes": "MB",
+        "giga_multiply_adds": "G multiply-adds a clip",
+        "peak_mb": "peak MB",
+    },
     "Time on one core": {
         **{"cold_start_s": "cold start s", "p50_ms": "pair p50 ms", "p95_ms": "pair p95 ms", "pairs_timed": "pairs"},
         **{"clips_per_second": "clips/s", "real_time_factor": "real-time factor"},
@@ -56,7 +61,9 @@ def _bundle_systems(models: Sequence[str]) -> list[System]:
     systems = []
     for name in sorted(shipped_models(), key=lambda name: name != DEFAULT_MODEL):
         systems.append(System(f"{name} int8", partial(LoadedBundle, name), bundle=partial(Bundle.load, name)))
-        systems.append(System(f"{name} float", partial(LoadedBundle, name, True), bundle=partial(with_float_audio, name)))
+        systems.append(
+            System(f"{name} float", partial(LoadedBundle, name, True), bundle=partial(with_float_audio, name))
+        )
     for model in models:
         name = f"{Path(model).name} {Manifest.load(find_bundle(model)).precision}"
         systems.append(System(name, partial(LoadedBundle, model), bundle=partial(Bundle.load, model)))
@@ -87,8 +94,16 @@ def _accuracy(system: System, examples: Sequence[Example]) -> dict[str, Any]:
         raise TinyEvalError(f"{system.name} scored no row that has a musicality or overall label")
     estimate = headline.estimate
     return {
-        **{"accuracy": estimate.value, "accuracy_low": estimate.low, "accuracy_high": estimate.high, "accuracy_n": estimate.n},
-        **{"accuracy_measure": f"{headline.measure} ({headline.section})", "rows_failed": sum(isinstance(o, Failure) for o in outcomes)},
+        **{
+            "accuracy": estimate.value,
+            "accuracy_low": estimate.low,
+            "accuracy_high": estimate.high,
+            "accuracy_n": estimate.n,
+        },
+        **{
+            "accuracy_measure": f"{headline.measure} ({headline.section})",
+            "rows_failed": sum(isinstance(o, Failure) for o in outcomes),
+        },
     }
 
 
@@ -115,20 +130,39 @@ def _show(rows: list[dict[str, Any]]) -> None:
     for title, columns in _TABLES.items():
         print_table(title, ("", *columns.values()), ([row["name"], *(row[key] for key in columns)] for row in rows))
     staged = [row for row in rows if row["stages_ms"]]
-    print_table("Milliseconds in each stage", ("", *staged[0]["stages_ms"]), ([r["name"], *r["stages_ms"].values()] for r in staged))
+    print_table(
+        "Milliseconds in each stage",
+        ("", *staged[0]["stages_ms"]),
+        ([r["name"], *r["stages_ms"].values()] for r in staged),
+    )
     if rated := [row for row in rows if "accuracy" in row]:
         keys = ("name", "accuracy", "accuracy_low", "accuracy_high", "accuracy_n", "rows_failed")
-        print_table(rated[0]["accuracy_measure"], ("", "value", "95% from", "to", "n", "rows failed"), ([r[k] for k in keys] for r in rated))
+        print_table(
+            rated[0]["accuracy_measure"],
+            ("", "value", "95% from", "to", "n", "rows failed"),
+            ([r[k] for k in keys] for r in rated),
+        )
 
 
 def run(
-    models: Sequence[str], peers: Sequence[System], data: Path | None, root: Path | None, audio: Path | None, pairs: int, out: Path
+    models: Sequence[str],
+    peers: Sequence[System],
+    data: Path | None,
+    root: Path | None,
+    audio: Path | None,
+    pairs: int,
+    out: Path,
 ) -> int:
     findings.check_targets(out, ["tradeoff.json"], [data] if data else [])
     examples = accuracy.labelled_examples(data, root) if data else []
-    rows, errors = [], []
+    rows: list[dict[str, Any]] = []
+    errors = []
     with tempfile.TemporaryDirectory() as scratch:
-        files = [str(request.sample_id) for request in find_requests([str(audio)])] if audio else write_mp3s(Path(scratch), 4)
+        files = (
+            [str(request.sample_id) for request in find_requests([str(audio)])]
+            if audio
+            else write_mp3s(Path(scratch), 4)
+        )
         for system in (*_bundle_systems(models), *peers):
             say(f"Measuring {system.name}.")
             try:

@@ -15,8 +15,12 @@ def _text(value: str) -> str:
 
 
 def training_section(findings: list[str], sources: Counter[tuple[str, str]]) -> str:
-    table = [f"| {_text(source)} | {_text(licence)} | {rows:,} |" for (source, licence), rows in sorted(sources.items())]
-    return "\n".join([*(f"- {line}" for line in findings), "", "| Source | Stated licence | Rows |", "|---|---|---:|", *table])
+    table = [
+        f"| {_text(source)} | {_text(licence)} | {rows:,} |" for (source, licence), rows in sorted(sources.items())
+    ]
+    return "\n".join(
+        [*(f"- {line}" for line in findings), "", "| Source | Stated licence | Rows |", "|---|---|---:|", *table]
+    )
 
 
 def earlier_training(bundle: Path) -> str:
@@ -47,6 +51,10 @@ def write_card(folder: Path, manifest: Manifest, fidelity: Fidelity, training: s
     if manifest.lyrics_listener:
         lines.append(f"- Lyrics are checked by {manifest.lyrics_listener['whisper']}, under its own licence.")
     if percentiles := calibration.percentiles:
-        lines += ["", "| Percentile of training clips | " + " | ".join(percentiles) + " |", "|---|" + "---:|" * len(percentiles)]
+        lines += [
+            "",
+            "| Percentile of training clips | " + " | ".join(percentiles) + " |",
+            "|---|" + "---:|" * len(percentiles),
+        ]
         lines.append("| Score | " + " | ".join(f"{value:.2f}" for value in percentiles.values()) + " |")
     (folder / CARD_FILE).write_text("\n".join([*lines, "", _TRAINING_HEADING, "", training, ""]), encoding="utf-8")

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from tiny_eval.audio import WindowStream
-from tiny_eval.bundle import Bundle
+from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.export import card, package
@@ -53,7 +53,11 @@ def run(job: Job) -> Path:
 
             listener = write_listener(job.lyrics, folder, job.int8)
         written = (_convert if job.size == "full" else _distill if job.data else _export_again)(job, folder)
-        manifest = package.seal(folder, replace(Manifest.load(folder), lyrics_listener=listener if job.lyrics else None))
+        manifest = package.seal(
+            folder, replace(Manifest.load(folder), lyrics_listener=listener if job.lyrics else None)
+        )
+        if job.lyrics:
+            Bundle.load(folder).score(package.synthetic_clips(1, 3, 0)[0], Context(lyrics="Can this be heard?"))
         if job.waveform_input:
             write_waveform_graph(folder, manifest.front_end)
         card.write_card(folder, manifest, written.fidelity, written.training)
@@ -62,7 +66,9 @@ def run(job: Job) -> Path:
         path.unlink(missing_ok=True)
     say(f"Teachers: {'; '.join(manifest.teachers)}.\nLicence: {manifest.licence}.")
     if not job.data and job.size != "full":
-        say("To learn from CMI-RM itself, run: tiny-eval export --quantize int8 --teacher cmi-rm --data FOLDER_OF_AUDIO")
+        say(
+            "To learn from CMI-RM itself, run: tiny-eval export --quantize int8 --teacher cmi-rm --data FOLDER_OF_AUDIO"
+        )
     say(f"Wrote {out}. Score with it by passing --model {out}")
     return out
 
@@ -76,7 +82,9 @@ def _check(job: Job) -> None:
     if job.size == "full" and job.waveform_input:
         raise TinyEvalError("--waveform-input is for the students; choose another --size")
     if job.size != "full" and not job.data and job.teacher and not teacher_is_bundle:
-        raise TinyEvalError(f"learning from {job.teacher} needs audio; add --data PATH, or --size full to convert CMI-RM whole")
+        raise TinyEvalError(
+            f"learning from {job.teacher} needs audio; add --data PATH, or --size full to convert CMI-RM whole"
+        )
     if job.from_scratch and (job.teacher != OPEN or not job.data):
         raise TinyEvalError("--from-scratch needs --teacher open and --data; other teachers refine a shipped student")
 
@@ -91,7 +99,9 @@ def _checkpoint_parts(teacher: str | None) -> Parts:
 
 def _shipped(size: str) -> Path:
     if size not in shipped_models():
-        raise TinyEvalError(f"no {size} student is shipped; train one with --teacher open --data PATH, or choose another --size")
+        raise TinyEvalError(
+            f"no {size} student is shipped; train one with --teacher open --data PATH, or choose another --size"
+        )
     return shipped_models()[size]
 
 
@@ -156,19 +166,25 @@ def _distill(job: Job, folder: Path) -> _Written:
         course = distill.from_scratch(job.size, data, job.epochs)
     else:
         start = _shipped(job.size)
-        course = distill.Course(Student.load(start), replace(Manifest.load(start), name=f"{job.size}-tuned"), data, job.epochs)
-        earlier = f"\n\nIt started from the shipped `{job.size}` student, which was trained so:\n\n{card.earlier_training(start)}"
+        course = distill.Course(
+            Student.load(start), replace(Manifest.load(start), name=f"{job.size}-tuned"), data, job.epochs
+        )
+        earlier = f"\n\nIt started from the shipped `{job.size}` student:\n\n{card.earlier_training(start)}"
     if job.teacher == OPEN:
         distill.learn_from_open_teachers(course)
     else:
         distill.learn_from_bundle(course, _teacher_bundle(job.teacher), Bundle.load(job.size))
     distill.learn_from_people(course)
     course.student.round_to_master_precision()
-    training, held_out = ([recording.clip for recording in part] for part in data.split(data.recordings, lambda r: r.group))
+    training, held_out = (
+        [recording.clip for recording in part] for part in data.split(data.recordings, lambda r: r.group)
+    )
     calibration = [*_audible(training, 400, 10), *package.synthetic_clips(8, 10, 0)]
     checks = [*_audible(held_out, 200, 10), *package.synthetic_clips(8, 6, 100)]
     fidelity = package.write_graphs(course.parts, folder, job.int8, calibration, checks)
     course.student.save(folder)
     results = [line for check in course.checks for line in check(Bundle.load(folder))]
     say("\n".join(results))
-    return _Written(fidelity, card.training_section([*course.findings, *results], data.sources) + earlier, course.checkpoints)
+    return _Written(
+        fidelity, card.training_section([*course.findings, *results], data.sources) + earlier, course.checkpoints
+    )

@@ -91,9 +91,11 @@ def seal(folder: Path, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def write_graphs(parts: Parts, folder: Path, int8: bool, calibration: Sequence[Clip], checks: Sequence[Clip]) -> Fidelity:
-    """A student's float audio graph and activation ranges are kept under `master/`; those found there are used as they are."""
-    manifest = replace(parts.manifest, precision="int8" if int8 else "float")
+def write_graphs(
+    parts: Parts, folder: Path, int8: bool, calibration: Sequence[Clip], checks: Sequence[Clip]
+) -> Fidelity:
+    """A student's float audio graph and activation ranges are kept under `master/`; any found there are reused."""
+    manifest = replace(parts.manifest, precision="int8" if int8 else "float", lyrics_listener=None)
     is_student, audio, master = manifest.size != "full", folder / "audio.onnx", folder / FLOAT_AUDIO_FILE
     say("Exporting the graphs.")
     export_graphs(parts, folder)
@@ -110,7 +112,7 @@ def write_graphs(parts: Parts, folder: Path, int8: bool, calibration: Sequence[C
     if is_student:
         simplify(folder / "head.onnx", folder / "head.onnx")
     manifest.save(folder)
-    # Trained transformers can have outliers that one scale a tensor cannot hold. Then only the convolutions run in int8.
+    # Trained transformers can have outliers that no static range holds. Then only the convolutions run in int8.
     for matrix_products in (False,) if is_student else (True, False):
         if int8 or (is_student and not (folder / RANGES_FILE).exists()):
             quantize(master, audio, _mels(calibration, manifest.front_end), folder / RANGES_FILE, matrix_products)
@@ -122,8 +124,8 @@ def write_graphs(parts: Parts, folder: Path, int8: bool, calibration: Sequence[C
         (folder / RANGES_FILE).unlink()
     if not fidelity.acceptable:
         raise TinyEvalError(
-            f"the exported graphs disagree with the torch model (correlation {fidelity.correlation:.3f} on {len(checks)} "
-            "clips); pass --data with audio like yours to calibrate on, or use --quantize none"
+            f"the exported graphs disagree with the torch model (correlation {fidelity.correlation:.3f}); "
+            "pass --data with audio like yours to calibrate on, or use --quantize none"
         )
     if not is_student:
         shutil.rmtree(master.parent)
@@ -134,9 +136,13 @@ def check_destination(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise TinyEvalError(f"{out}: is a file; --out names a folder")
     entries = {path.name for path in out.iterdir()} if out.exists() else set()
-    strangers = entries - _BUNDLE_ENTRIES - {f"{name}.onnx" for name in _GRAPHS} if MANIFEST_FILE in entries else entries
+    strangers = (
+        entries - _BUNDLE_ENTRIES - {f"{name}.onnx" for name in _GRAPHS} if MANIFEST_FILE in entries else entries
+    )
     if strangers:
-        raise TinyEvalError(f"{out}: holds {min(strangers)}, which is not part of a bundle; name a new folder for --out")
+        raise TinyEvalError(
+            f"{out}: holds {min(strangers)}, which is not part of a bundle; name a new folder for --out"
+        )
 
 
 @contextmanager

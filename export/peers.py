@@ -60,7 +60,9 @@ class _LoadedCmiRm:
 
     def __init__(self, folder: Path, dtype: torch.dtype) -> None:
         bundle = _cmi_rm_bundle(folder, _CPU, dtype)
-        self._bundle = replace(bundle, manifest=replace(bundle.manifest, front_end=replace(bundle.manifest.front_end, resampler="soxr")))
+        self._bundle = replace(
+            bundle, manifest=replace(bundle.manifest, front_end=replace(bundle.manifest.front_end, resampler="soxr"))
+        )
 
     def score(self, path: str) -> object:
         return self._bundle.score(Clip(path), Context(PROMPT))

@@ -1,6 +1,5 @@
 """Static int8 quantization, and compact storage for the weights that stay in float arithmetic."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
+from tiny_eval.export.graphs import quietly
 from tiny_eval.graph import Array
 
 # On CPUs without VNNI, pairs of u8 x s8 products are summed in 16 bits, which full-range weights overflow:
@@ -37,7 +37,8 @@ def simplify(source: Path, target: Path) -> None:
 def _heavy_nodes(graph: onnx.GraphProto, matrix_products: bool) -> list[str]:
     """Dense convolutions with the sums and rectifiers that follow them, so that int8 runs unbroken between them."""
     weights = {tensor.name for tensor in graph.initializer}
-    chosen, in_int8 = [], set()
+    chosen: list[str] = []
+    in_int8: set[str] = set()
     for node in graph.node:
         is_dense = node.op_type == "Conv" and all(a.i == 1 for a in node.attribute if a.name == "group")
         if is_dense or (node.op_type in ("Add", "Relu") and in_int8.issuperset(node.input)):
@@ -49,10 +50,9 @@ def _heavy_nodes(graph: onnx.GraphProto, matrix_products: bool) -> list[str]:
 
 
 def quantize(source: Path, target: Path, mels: Iterable[Array], ranges: Path, matrix_products: bool) -> None:
-    """Activation ranges come from the file `ranges`; if there is none, they are measured on `mels` and written there."""
+    """Activation ranges come from the file `ranges`, which is first measured on `mels` if it is missing."""
     simplify(source, target)
-    logging.disable(logging.WARNING)  # it advises the preprocessing that has just been done
-    try:
+    with quietly():
         quantize_static(
             target,
             target,
@@ -66,8 +66,6 @@ def quantize(source: Path, target: Path, mels: Iterable[Array], ranges: Path, ma
             extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
             calibration_cache_path=ranges,
         )
-    finally:
-        logging.disable(logging.NOTSET)
     compact(target, target, int8=True)
 
 
@@ -80,15 +78,22 @@ def compact(source: Path, target: Path, int8: bool) -> None:
     graph = model.graph
     users = {name: node for node in graph.node for name in node.input}
     before, after = [], {}
-    for tensor in [t for t in graph.initializer if t.data_type == TensorProto.FLOAT and np.prod(t.dims) >= _SMALLEST_COMPACTED]:
+    for tensor in [
+        t for t in graph.initializer if t.data_type == TensorProto.FLOAT and np.prod(t.dims) >= _SMALLEST_COMPACTED
+    ]:
         name, values, user = tensor.name, numpy_helper.to_array(tensor), users[tensor.name]
         stored, scale, wide = f"{name}.stored", f"{name}.scale", f"{name}.wide"
         if not int8:
             tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), stored))
             before.append(helper.make_node("Cast", [stored], [name], to=TensorProto.FLOAT))
             continue
-        by_column = user.op_type == "MatMul" or (user.op_type == "Gemm" and not any(a.name == "transB" and a.i for a in user.attribute))
-        steps = np.abs(values).max(axis=0 if by_column else tuple(range(1, values.ndim)), keepdims=True) / WEIGHT_LIMIT + 1e-12
+        by_column = user.op_type == "MatMul" or (
+            user.op_type == "Gemm" and not any(a.name == "transB" and a.i for a in user.attribute)
+        )
+        steps = (
+            np.abs(values).max(axis=0 if by_column else tuple(range(1, values.ndim)), keepdims=True) / WEIGHT_LIMIT
+            + 1e-12
+        )
         tensor.CopyFrom(numpy_helper.from_array(np.rint(values / steps).astype(np.int8), stored))
         graph.initializer.append(numpy_helper.from_array(steps.astype(np.float32), scale))
         if user.op_type != "Gather":

@@ -1,6 +1,7 @@
 """A student's front end inside its audio graph, for hosts that have no numpy."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -14,10 +15,11 @@ from tiny_eval.features import SILENT_POWER, hann, mel_filters
 from tiny_eval.settings import FrontEnd
 
 WAVEFORM_FILE = "waveform.onnx"
+_arange: Callable[..., Tensor] = torch.arange  # its stubs do not know that a traced length is a tensor
 
 
 class WaveformFrontEnd(nn.Module):
-    """What `WindowStream` and `log_mel` do, for a whole mono clip at the front end's rate. Silence gets a weight of 0."""
+    """What `WindowStream` and `log_mel` do, for a whole mono clip at the model's rate. Silence weighs 0."""
 
     window: Tensor
     filters: Tensor
@@ -40,14 +42,16 @@ class WaveformFrontEnd(nn.Module):
         shortest = round(settings.min_seconds * rate)
         samples = F.pad(waveform[first : first + length], (0, shortest))
         span = length.clamp(shortest, size)
-        offsets = torch.arange(0, (length - int(NEGLIGIBLE_TAIL_SECONDS * rate)).clamp(min=1), size)
+        offsets = _arange(0, (length - int(NEGLIGIBLE_TAIL_SECONDS * rate)).clamp(min=1), size)
         starts = torch.minimum(offsets, (length - size).clamp(min=0))
-        windows = F.pad(samples[starts[:, None] + torch.arange(span)][:, None], (settings.fft_size // 2,) * 2, "reflect")
+        windows = F.pad(samples[starts[:, None] + _arange(span)][:, None], (settings.fft_size // 2,) * 2, "reflect")
 
         # The Fourier basis is computed as the graph loads; stored, it would be 9 MB.
         turns = self.indices[: settings.fft_size // 2 + 1, None] * self.indices % settings.fft_size
         angles = turns[:, None].float() * (2 * math.pi / settings.fft_size)
-        real, imaginary = (F.conv1d(windows, basis * self.window, stride=settings.hop) for basis in (angles.cos(), angles.sin()))
+        real, imaginary = (
+            F.conv1d(windows, basis * self.window, stride=settings.hop) for basis in (angles.cos(), angles.sin())
+        )
         mel = (real.square() + imaginary.square()).transpose(1, 2)[:, :-1] @ self.filters
         mel = (mel / (mel.mean(dim=(1, 2), keepdim=True) + SILENT_POWER)).clamp(min=10 ** (settings.floor_db / 10))
         return (10 * mel.log10() - settings.mean_db) / settings.deviation_db, (length - offsets).clamp(max=size) / rate
@@ -57,6 +61,9 @@ def write_waveform_graph(bundle: Path, front_end: FrontEnd) -> None:
     path = bundle / WAVEFORM_FILE
     example = {"waveform": torch.ones(front_end.window_samples * 3 // 2)}
     export_graph(WaveformFrontEnd(front_end), example, ["window_mel", "weights"], 1, path, fold=False)
-    front, audio = onnx.compose.add_prefix(onnx.load(path), "front/", rename_inputs=False, rename_outputs=False), onnx.load(bundle / "audio.onnx")
+    front, audio = (
+        onnx.compose.add_prefix(onnx.load(path), "front/", rename_inputs=False, rename_outputs=False),
+        onnx.load(bundle / "audio.onnx"),
+    )
     front.ir_version = audio.ir_version
     onnx.save(onnx.compose.merge_models(front, audio, [("window_mel", "mel")], outputs=["frames", "weights"]), path)

@@ -12,7 +12,7 @@ from tiny_eval.clip import Clip
 from tiny_eval.encoder import Encoding, embed_alone, encode
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.graph import Array, Graph, Runnable, WindowBatcher, providers
-from tiny_eval.results import Comparison, LineMatch, Score, WindowScore
+from tiny_eval.results import Comparison, Score, SungLyrics, WindowScore
 from tiny_eval.settings import Manifest, find_bundle
 from tiny_eval.text import TextEncoder, load_tokenizer, sung_lines
 
@@ -29,12 +29,6 @@ class Context:
     prompt: str = ""
     lyrics: str = ""
     reference: Encoding | None = None
-
-
-@dataclass(frozen=True)
-class SungLyrics:
-    match: float
-    lines: tuple[LineMatch, ...]
 
 
 @dataclass(eq=False)
@@ -54,9 +48,13 @@ class Bundle:
         manifest = Manifest.load(folder)
         audio = Graph(audio_path := manifest.audio_graph(folder, device), device)
         # A student's text side and head are too small to repay a trip to the GPU.
-        text, head = (Graph(folder / name, device if manifest.size == "full" else "cpu") for name in ("text.onnx", "head.onnx"))
+        text, head = (
+            Graph(folder / name, device if manifest.size == "full" else "cpu") for name in ("text.onnx", "head.onnx")
+        )
         encoder = TextEncoder(load_tokenizer(folder / "tokenizer.json"), text, manifest.text == "verbatim")
-        return cls(manifest, audio, encoder, head, folder, audio_path, WindowBatcher(audio) if device == "cuda" else None)
+        return cls(
+            manifest, audio, encoder, head, folder, audio_path, WindowBatcher(audio) if device == "cuda" else None
+        )
 
     def encode(self, clip: Clip) -> Encoding:
         if batcher := self.batcher:
@@ -74,7 +72,9 @@ class Bundle:
 
     def score(self, clip: Clip, context: Context) -> Score:
         encoding = self.encode(clip)
-        return self.judge(encoding, context, self.listener.check(clip, context.lyrics) if self.checks(context.lyrics) else None)
+        return self.judge(
+            encoding, context, self.listener.check(clip, context.lyrics) if self.checks(context.lyrics) else None
+        )
 
     def run_head(self, encoding: Encoding, context: Context) -> dict[str, Array]:
         """The head's outputs, for a clip that is not silent."""
@@ -112,7 +112,9 @@ class Bundle:
 
         outputs = self.run_head(encoding, context)
         per_window = outputs["window_scores"].tolist() if "window_scores" in outputs else []
-        windows = tuple(WindowScore(*span, *figures(*row)) for span, row in zip(encoding.spans, per_window, strict=False))
+        windows = tuple(
+            WindowScore(*span, *figures(*row)) for span, row in zip(encoding.spans, per_window, strict=False)
+        )
         return Score(*figures(*outputs["scores"].tolist()), encoding.seconds, warnings, windows, lyrics_match, lines)
 
     def compare(self, a: Score, b: Score) -> Comparison:

@@ -29,7 +29,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _program(
-    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Predict which generated music people prefer.
 
@@ -133,7 +135,9 @@ def describe(
     from tiny_eval.output import Output
 
     choices = list(dict.fromkeys(filter(None, map(str.strip, labels.split(",")))))
-    raise Exit(commands.describe_files(places, choices, Bundle.load(model, device), Output(output, format, places), jobs))
+    raise Exit(
+        commands.describe_files(places, choices, Bundle.load(model, device), Output(output, format, places), jobs)
+    )
 
 
 @app.command()
@@ -150,7 +154,9 @@ def export(
     out: Annotated[Path | None, Option(metavar="DIR", help="By default a new folder under this one.")] = None,
     root: Root = None,
     epochs: Annotated[float | None, Option(min=0, help="Passes over --data; by default chosen from its size.")] = None,
-    from_scratch: Annotated[bool, Option("--from-scratch", help="With --teacher open: do not start from the shipped student.")] = False,
+    from_scratch: Annotated[
+        bool, Option("--from-scratch", help="With --teacher open: do not start from the shipped student.")
+    ] = False,
 ) -> None:
     """Write a bundle: distill a student, convert CMI-RM, or quantize the shipped student afresh."""
     with needs_extra("export"):

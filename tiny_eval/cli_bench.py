@@ -48,7 +48,9 @@ def metrics(
 @app.command()
 def agreement(
     data: Data,
-    against: Annotated[list[str] | None, Option(metavar="audiobox|NAME|DIR", help="Also compare musicality with this.")] = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="audiobox|NAME|DIR", help="Also compare musicality with this.")
+    ] = None,
     root: Root = None,
     model: Model = DEFAULT_MODEL,
     jobs: Jobs = None,
@@ -73,7 +75,9 @@ def tradeoff(
     model: Annotated[list[str] | None, Option(metavar="DIR", help="Also measure this bundle; may be repeated.")] = None,
     data: Annotated[Path | None, Option(exists=True, help="Labelled rows, for accuracy.")] = None,
     audio: Annotated[Path | None, Option(exists=True, help="Time these files instead of synthesised MP3s.")] = None,
-    cmi_rm: Annotated[Path | None, Option(exists=True, metavar="DIR", help="Time this CMI-RM checkpoint in PyTorch.")] = None,
+    cmi_rm: Annotated[
+        Path | None, Option(exists=True, metavar="DIR", help="Time this CMI-RM checkpoint in PyTorch.")
+    ] = None,
     peers: Annotated[bool, Option(help="Time Audiobox too, if the `export` extra is installed.")] = True,
     pairs: Annotated[int, Option(min=1, help="Pairs to time; slow systems stop sooner.")] = 40,
     root: Root = None,
@@ -109,7 +113,9 @@ def scaling(
 
 @app.command()
 def probes(
-    data: Annotated[list[Path] | None, Argument(exists=True, help="Audio, folders or row files; by default, example tunes.")] = None,
+    data: Annotated[
+        list[Path] | None, Argument(exists=True, help="Audio, folders or row files; by default, example tunes.")
+    ] = None,
     limit: Annotated[int, Option(min=1, help="The most clips to probe, spread evenly.")] = 200,
     root: Root = None,
     model: Model = DEFAULT_MODEL,
@@ -144,7 +150,9 @@ def tinymu(
     medley: Annotated[Path | None, Option(exists=True, metavar="DIR", help="Medley-Solos-DB's audio and CSV.")] = None,
     musiccaps: Annotated[Path | None, Option(exists=True, metavar="DIR", help="MusicCaps' CSV and audio.")] = None,
     muchomusic: Annotated[Path | None, Option(exists=True, metavar="DIR", help="MuChoMusic's CSV and audio.")] = None,
-    answers: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Another model's rows: `id`, `answer`.")] = None,
+    answers: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Another model's rows: `id`, `answer`.")
+    ] = None,
     encoder: Annotated[str, Option(help="The text encoder that maps answers to labels.")] = "laion/clap-htsat-unfused",
     bertscore_model: Annotated[str, Option(help="The encoder behind BERTScore.")] = "roberta-large",
     model: Model = DEFAULT_MODEL,
@@ -156,4 +164,14 @@ def tinymu(
         from tiny_eval.bench.tinymu.suite import run
 
         folders = {"GTZAN": gtzan, "Medley-Solos-DB": medley, "MusicCaps": musiccaps, "MuChoMusic": muchomusic}
-        raise Exit(run({name: path for name, path in folders.items() if path}, answers, model, encoder, bertscore_model, jobs, out))
+        raise Exit(
+            run(
+                {name: path for name, path in folders.items() if path},
+                answers,
+                model,
+                encoder,
+                bertscore_model,
+                jobs,
+                out,
+            )
+        )

@@ -58,7 +58,9 @@ def score(source: str, root: Path | None, bundle: Bundle, output: Output, jobs: 
         usable = (len(request.clips) for request in read_requests(source, root) if isinstance(request, Request))
         if (first_kind := next(usable, None)) is None:
             problem = next(read_requests(source, root), None)
-            raise TinyEvalError(f"no row is usable; {problem.error}" if isinstance(problem, Failure) else f"{source}: has no rows")
+            raise TinyEvalError(
+                f"no row is usable; {problem.error}" if isinstance(problem, Failure) else f"{source}: has no rows"
+            )
         if output.format != "jsonl":  # a header must name every column before the first row
             kinds = {first_kind, *usable}
     requests = read_requests(source, root)

@@ -221,7 +221,7 @@ def _frames(
 
 
 def _joined_frames(frames: Iterator["av.AudioFrame"]) -> Iterator["av.AudioFrame"]:
-    """Join a codec's small frames into blocks inside FFmpeg; converting each one in Python costs a third as much again."""
+    """Join a codec's small frames into blocks inside FFmpeg, which is cheaper than converting each in Python."""
     import av
 
     fifo = av.AudioFifo()

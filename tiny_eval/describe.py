@@ -39,7 +39,9 @@ def describe(bundle: Bundle, encoding: Encoding, labels: Sequence[str] = ()) -> 
     if not encoding.frames:
         return Description("Silence.", {}, {}, {}, {}, {}, None, {}, encoding.warnings)
     facets: dict[str, dict[str, float]] = {}
-    for tag, confidence in zip(bundle.manifest.tags, bundle.run_head(encoding, Context())["tags"].tolist(), strict=True):
+    for tag, confidence in zip(
+        bundle.manifest.tags, bundle.run_head(encoding, Context())["tags"].tolist(), strict=True
+    ):
         facet, name = tag.split("/", 1)
         facets.setdefault(facet, {})[name] = confidence
     genre, instruments, mood = (_best_first(facets[name], _SHOWN_PER_FACET) for name in ("genre", "instrument", "mood"))
@@ -65,12 +67,14 @@ def _tempo(bins: dict[str, float]) -> tuple[int, dict[str, float]]:
     peak = int(probabilities.argmax())
     near = slice(max(0, peak - 1), peak + 2)
     shares = np.bincount(np.searchsorted(list(PACES.values()), centres), probabilities, len(PACES))
-    return round(np.average(centres[near], weights=probabilities[near])), _best_first(dict(zip(PACES, shares.tolist(), strict=True)))
+    return round(np.average(centres[near], weights=probabilities[near])), _best_first(
+        dict(zip(PACES, shares.tolist(), strict=True))
+    )
 
 
 def prompt_parts(bundle: Bundle, encoding: Encoding, prompt: str) -> list[tuple[str, bool | None]]:
     """Each phrase of the prompt and whether it was heard; None where the model cannot tell."""
-    phrases = re.split(r"[,;\n，。、；]|\.(?!\d)|\s(?:and|with|featuring)\s", prompt)  # noqa: RUF001
+    phrases = re.split(r"[,;\n，。、；]|\.(?!\d)|\s(?:and|with|featuring)\s", prompt)
     parts: list[tuple[str, bool | None]] = []
     for phrase in list(dict.fromkeys(filter(None, map(str.strip, phrases))))[:_MAX_PROMPT_PARTS]:
         readable = encoding.frames and len(bundle.text.prompt(phrase)[0])

@@ -12,6 +12,7 @@ from tiny_eval.graph import Array, Runnable
 from tiny_eval.settings import FrontEnd
 
 _SHORT_SECONDS = 3.0
+_PEAKS = 120
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Encoding:
     frames: list[Array]  # for each window, [frames, width]
     spans: list[tuple[float, float]]  # for each window, its start and end in the source
     weights: Array  # for each window, the seconds that no earlier window covered
+    peaks: list[Array]  # for each window, its highest sample in each of _PEAKS equal parts, to draw it by
     seconds: float
     warnings: tuple[str, ...]
 
@@ -28,11 +30,12 @@ class Encoding:
 def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> Encoding:
     """`embed` maps one window's log-mel to its frames."""
     stream = WindowStream(clip, front_end)
-    frames, spans, weights = [], [], []
+    frames, spans, weights, peaks = [], [], [], []
     for window in stream:
         frames.append(embed(log_mel(window.samples, front_end)))
         spans.append((window.start, window.end))
         weights.append(window.fresh_seconds)
+        peaks.append(window.samples[: len(window.samples) // _PEAKS * _PEAKS].reshape(_PEAKS, -1).max(axis=1))
     warnings, heard = stream.warnings, sum(weights)
     if not frames:
         warnings.append("silent")
@@ -40,7 +43,7 @@ def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> 
         warnings.append("too_short")
     if frames and heard < stream.seconds / 2:
         warnings.append("mostly_silent")
-    return Encoding(frames, spans, np.array(weights, np.float32), stream.seconds, tuple(warnings))
+    return Encoding(frames, spans, np.array(weights, np.float32), peaks, stream.seconds, tuple(dict.fromkeys(warnings)))
 
 
 def embed_alone(graph: Runnable, mel: Array) -> Array:

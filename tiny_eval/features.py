@@ -16,18 +16,22 @@ _BANDS_PER_GROUP = 16
 
 
 def band_edges(front_end: FrontEnd) -> NDArray[np.float64]:
-    """In Hz, on the HTK mel scale; band i rises from edge i, peaks at i + 1 and ends at i + 2."""
-    top = np.log1p(front_end.sample_rate / 2 / 700)
-    return 700 * np.expm1(np.linspace(0, top, front_end.mel_bands + 2))
+    """In Hz; band i rises from edge i, peaks at i + 1 and ends at i + 2."""
+    steps, nyquist = np.linspace(0, 1, front_end.mel_bands + 2), front_end.sample_rate / 2
+    if front_end.mel_scale == "htk":
+        return 700 * np.expm1(steps * np.log1p(nyquist / 700))
+    mels = steps * (15 + 27 * np.log(nyquist / 1000) / np.log(6.4))  # linear up to 1 kHz, which is 15 mels
+    return np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
 
 
 def mel_filters(front_end: FrontEnd) -> Floats:
-    """Triangles of height 1, [FFT bins, bands]."""
+    """[FFT bins, bands]."""
     edges = band_edges(front_end)
     hertz = np.fft.rfftfreq(front_end.fft_size, 1 / front_end.sample_rate)[:, None]
     rising = (hertz - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - hertz) / (edges[2:] - edges[1:-1])
-    return np.maximum(0, np.minimum(rising, falling)).astype(np.float32)
+    heights = 1 if front_end.mel_scale == "htk" else 2 / (edges[2:] - edges[:-2])
+    return (np.maximum(0, np.minimum(rising, falling)) * heights).astype(np.float32)
 
 
 @cache

@@ -13,7 +13,9 @@ AUDIO_SUFFIXES = frozenset(
     ".aac .aif .aifc .aiff .ape .au .bwf .caf .flac .m4a .m4b .mka .mp2 .mp3 .mp4 .oga .ogg .opus .rf64 .w64 .wav "
     ".wave .weba .webm .wma .wv".split()
 )
-_AUDIO_START = re.compile(rb"RIFF....WAVE|RF64|FORM....AIF[FC]|caff|fLaC|OggS|ID3[\2-\4]|....ftypM4A|\xff[\xfb\xf3]", re.S)
+_AUDIO_START = re.compile(
+    rb"RIFF....WAVE|RF64|FORM....AIF[FC]|caff|fLaC|OggS|ID3[\2-\4]|....ftypM4A|\xff[\xfb\xf3]", re.S
+)
 
 
 def is_audio(path: Path) -> bool:
@@ -48,9 +50,7 @@ def _walk(folder: str) -> Iterator[str | OSError]:
     yield from errors
 
 
-def find_requests(
-    places: Iterable[str], prompt: str = "", lyrics: str = ""
-) -> list[Request | Failure]:
+def find_requests(places: Iterable[str], prompt: str = "", lyrics: str = "") -> list[Request | Failure]:
     """A file that is named is always tried; in a folder, what is not audio is passed over."""
     places = list(places)
     found: dict[object, Request | Failure] = {}

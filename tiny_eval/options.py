@@ -15,11 +15,15 @@ Format = Annotated[
     Option(case_sensitive=False, help="By default from the output's extension, else JSONL; a terminal gets a table."),
 ]
 Model = Annotated[str, Option(metavar="NAME|DIR", help="A shipped size, or a bundle's folder.")]
-Jobs = Annotated[int | None, Option(min=1, max=1024, metavar="N", help="Cores to use; by default all that are allowed.")]
+Jobs = Annotated[
+    int | None, Option(min=1, max=1024, metavar="N", help="Cores to use; by default all that are allowed.")
+]
 Device = Annotated[Literal["cpu", "cuda"], Option(case_sensitive=False, help="Where the audio graph runs.")]
 Root = Annotated[
     Path | None,
-    Option(exists=True, file_okay=False, metavar="DIR", help="Where relative paths start; by default the input's folder."),
+    Option(
+        exists=True, file_okay=False, metavar="DIR", help="Where relative paths start; by default the input's folder."
+    ),
 ]
 
 
@@ -29,5 +33,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise TinyEvalError(
-            f"this needs {error.name}, from the `{extra}` extra; in the tiny-eval checkout run `pip install \".[{extra}]\"`"
+            f'this needs {error.name}, from the `{extra}` extra; in the checkout, run `pip install ".[{extra}]"`'
         ) from None

@@ -1,5 +1,6 @@
 """Where rows go: standard output, a terminal, or a file that never costs the user an input or an earlier result."""
 
+import codecs
 import csv
 import json
 import os
@@ -39,7 +40,9 @@ def _open(file: Path | int, mode: str) -> TextIO:
 class Output:
     """An existing file is replaced only by a finished run; until then the rows go to `<name>.partial` beside it."""
 
-    def __init__(self, path: Path | None, format: str | None, inputs: Iterable[str | Path], resume: bool = False) -> None:
+    def __init__(
+        self, path: Path | None, format: str | None, inputs: Iterable[str | Path], resume: bool = False
+    ) -> None:
         path = None if path == Path("-") else path
         suffix = path.suffix.lower()[1:] if path else ""
         self.format = format or (suffix if suffix in DELIMITERS else "jsonl")
@@ -74,13 +77,16 @@ class Output:
             filled = (line for line in lines if line.strip())
             try:
                 delimiter = DELIMITERS.get(self.format)
+                opening = b"sample_id" if delimiter else b"{" if remaining else b'{"sample_id"'
+                if not opening.startswith(file.peek().removeprefix(codecs.BOM_UTF8)[: len(opening)]):
+                    raise ValueError("it begins with something else")
                 for row in csv.DictReader(filled, delimiter=delimiter) if delimiter else map(json.loads, filled):
                     if "sample_id" not in row or not (row.get("model") or row.get("error")):
                         raise ValueError("a row has no result")
                     yield row
             except (ValueError, TypeError, csv.Error) as error:
                 raise TinyEvalError(
-                    f"{self._writing}: is not {self.format} written by `tiny-eval score` ({error}); it cannot be resumed"
+                    f"{self._writing}: is not {self.format} from `tiny-eval score` ({error}); it cannot be resumed"
                 ) from None
 
     @staticmethod
@@ -132,7 +138,9 @@ class FinishedRows:
 
     def __init__(self, output: Output) -> None:
         self._key = output.key
-        self._earlier = (str(row["sample_id"]).encode(errors="backslashreplace").decode() for row in output.earlier_rows())
+        self._earlier = (
+            str(row["sample_id"]).encode(errors="backslashreplace").decode() for row in output.earlier_rows()
+        )
         self._remaining = output.scored + output.failed
         self._passed: Counter[str] = Counter()
 

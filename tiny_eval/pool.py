@@ -8,16 +8,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from tiny_eval.bundle import Bundle, SungLyrics
+from tiny_eval.bundle import Bundle
 from tiny_eval.clip import Clip
 from tiny_eval.encoder import Encoding
 from tiny_eval.errors import TinyEvalError
+from tiny_eval.results import SungLyrics
 from tiny_eval.worker import Worker
 
 _SECONDS_BEFORE_WORKERS = 0.5  # a worker takes about half as long to start, so shorter runs stay on threads
 _MAX_COPIED_GRAPH_BYTES = 50_000_000  # a larger graph is shared by threads, whose time it spends outside the GIL
 _CACHE_BYTES = 8_000_000
 _ENTRY_BYTES = 2_000  # the Python objects around a cached encoding
+_WINDOW_BYTES = 900  # and what each of its windows holds beside its frames
 
 
 def usable_cores() -> int:
@@ -69,7 +71,9 @@ class EncoderPool:
             if future.cancelled() or future.exception():
                 del self._cache[key]
                 return
-            self._cached_sizes[key] = _ENTRY_BYTES + sum(frames.nbytes + 300 for frames in future.result().frames)
+            self._cached_sizes[key] = _ENTRY_BYTES + sum(
+                frames.nbytes + _WINDOW_BYTES for frames in future.result().frames
+            )
             self._cache_room -= self._cached_sizes[key]
             while self._cache_room < 0:
                 oldest = next(key for key in self._cache if key in self._cached_sizes)

@@ -117,17 +117,29 @@ def _json_document(name: str, first: tuple[int, str], file: TextIO) -> Iterator[
 def _table(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str]) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS // 2))
     header_line, delimiter, header = _header(name, lines, columns)
+    taken: list[str] = []  # the lines of the row being read
+
+    def remembered() -> Iterator[str]:
+        for _, line in lines:
+            taken.append(line)
+            yield line
+
     # Strictly, or an unclosed quote would swallow the rows below it without a word.
-    reader = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True, strict=True)
     number = 0
     while True:
         place, error = f"{name}, line {header_line + reader.line_num + 1}", None
+        taken.clear()
         try:
             cells = next(reader)
         except StopIteration:
             return
         except csv.Error as problem:
-            cells, error = [], f"cannot be read up to line {header_line + reader.line_num} ({problem}); check its quotes"
+            cells, last = [], header_line + reader.line_num
+            if delimiter == "\t" and len(taken) == 1 and len(taken[0]) <= csv.field_size_limit():
+                cells = taken[0].rstrip("\r\n").split("\t")  # plain TSV has no quoting, so its quotes are text
+            else:
+                error = f"cannot be read up to line {last} ({problem}); check its quotes"
         if not error and ([cell.strip("\ufeff ") for cell in cells] == header or not "".join(cells).strip("\x1a \t")):
             continue
         if "".join(cells[len(header) :]).strip():

@@ -109,7 +109,8 @@ def locate(location: str, root: Path) -> str:
 
 def parse_request(record: Record, root: Path) -> Request | Failure:
     row = Row(record.fields)
-    sample_id = row.get(*_IDS)
+    written = {field_key(name): value for name, value in record.fields.items() if value == value}  # NaN is not itself
+    sample_id = next((value for name in _IDS if (value := written.get(field_key(name))) not in (None, "")), None)
     if not isinstance(sample_id, SampleId) or sample_id in (math.inf, -math.inf):
         sample_id = record.number if sample_id is None else str(sample_id)
     try:

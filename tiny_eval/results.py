@@ -19,6 +19,12 @@ class LineMatch:
 
 
 @dataclass(frozen=True)
+class SungLyrics:
+    match: float
+    lines: tuple[LineMatch, ...]
+
+
+@dataclass(frozen=True)
 class Score:
     """One clip's verdict. docs/scores.md says what the numbers and the warnings mean."""
 

@@ -72,7 +72,9 @@ class Scorer:
         sample_rate: float | None = None,
     ) -> Comparison:
         context = self._context(prompt, lyrics, ref_audio, sample_rate)
-        return self._bundle.compare(*(self._bundle.score(_clip(audio, sample_rate), context) for audio in (audio_a, audio_b)))
+        return self._bundle.compare(
+            *(self._bundle.score(_clip(audio, sample_rate), context) for audio in (audio_a, audio_b))
+        )
 
     def score_many(
         self,

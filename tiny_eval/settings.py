@@ -29,6 +29,7 @@ class FrontEnd:
     fft_size: int = 1536
     hop: int = 600
     mel_bands: int = 160
+    mel_scale: Literal["htk", "slaney"] = "htk"  # Slaney's triangles have equal areas, and HTK's equal heights
     level: Literal["per_window", "unchanged"] = "per_window"
     floor_db: float = -60.0
     mean_db: float = -20.0

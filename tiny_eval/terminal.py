@@ -39,7 +39,9 @@ def track(items: Iterable[Item], title: str, total: int | Callable[[], int | Non
         from rich import console, progress
 
         columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-        with progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        with progress.Progress(
+            *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
             yield from bar.track(iterator, count, completed=done, description=title)
         return
     logged = began

@@ -24,7 +24,7 @@ _UNSUNG = re.compile(
 
 def sung_lines(lyrics: str) -> list[str]:
     """The lines that someone would sing. Lyrics that say only "[Instrumental]" have none."""
-    lines = _UNSUNG.sub("\n", "\n".join(lyrics[:_MAX_CHARACTERS].splitlines())).splitlines()
+    lines = _UNSUNG.sub("", "\n".join(lyrics[:_MAX_CHARACTERS].splitlines())).splitlines()
     return [line.strip() for line in lines if any(character.isalpha() for character in line)]
 
 

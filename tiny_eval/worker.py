@@ -41,7 +41,8 @@ class Worker:
 
     def encode(self, clip: Clip) -> Encoding:
         requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
+        assert requests
+        assert replies
         try:
             pickle.dump((clip, *self._settings), requests)
             requests.flush()
@@ -67,8 +68,11 @@ def serve() -> None:
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     graph: Graph | None = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        clip, front_end, audio_graph = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            clip, front_end, audio_graph = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         reply: Encoding | TinyEvalError
         try:
             graph = graph or (audio_graph and Graph(audio_graph))

@@ -161,7 +161,9 @@ def _parts(folder: Path) -> Parts:
     _fill(head, tensors, str)
     if tensors:
         more = f" (and {len(tensors) - 1} more)" if len(tensors) > 1 else ""
-        raise TinyEvalError(f"the tensor {min(tensors)}{more} is unexpected; check that config.yaml belongs to these weights")
+        raise TinyEvalError(
+            f"the tensor {min(tensors)}{more} is unexpected; check that config.yaml belongs to these weights"
+        )
     front_end = replace(_FRONT_END, min_seconds=max(0.2, pooling["eval"].factor / _FRAMES_PER_SECOND))
     identity = digest(file_digest(folder / WEIGHTS_FILE), repr(pooling), str(head.uses_lyrics))[:8]
     teacher = f"CMI-RM ({parameters / 1e6:.0f} M parameters, checkpoint {identity})"

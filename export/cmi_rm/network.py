@@ -71,7 +71,9 @@ class AudioTower(nn.Module):
         self.stem = nn.Sequential(StemBlock(1, channels), StemBlock(channels, channels))
         self.linear = nn.Linear(flattened, width)
         self.register_buffer("inv_freq", torch.empty(rotations))
-        self.layers = nn.ModuleList(Wav2Vec2ConformerEncoderLayer(config) for _ in range(shapes.depth("conformer.layers")))
+        self.layers = nn.ModuleList(
+            Wav2Vec2ConformerEncoderLayer(config) for _ in range(shapes.depth("conformer.layers"))
+        )
         self.layer_norm = nn.LayerNorm(width)
         self.proj = nn.Linear(width, output_width)
 
@@ -113,7 +115,9 @@ class TextTower(nn.Module):
 class Fusion(nn.Module):
     """The four streams -> musicality and alignment, [2]."""
 
-    def __init__(self, shapes: Shapes, pooling: Mapping[str, Pooling], depths: Mapping[str, int], uses_lyrics: bool) -> None:
+    def __init__(
+        self, shapes: Shapes, pooling: Mapping[str, Pooling], depths: Mapping[str, int], uses_lyrics: bool
+    ) -> None:
         super().__init__()
         hidden, width = shapes["score_projector.1.weight"]
         self.uses_lyrics = uses_lyrics
@@ -122,7 +126,9 @@ class Fusion(nn.Module):
             self.add_module(f"{stream}_downsampler", Downsampler(width, setting.factor, mlp, setting.mlp_first))
         self.prompt_transformer = _transformer(shapes.under("prompt_transformer."), depths.get("prompt_tf_depth"))
         self.joint_transformer = _transformer(shapes.under("joint_transformer."), depths.get("joint_tf_depth"))
-        self.score_projector = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 2))
+        self.score_projector = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 2)
+        )
 
     def forward(self, audio: Tensor, reference: Tensor, prompt: Tensor, lyrics: Tensor) -> Tensor:
         streams = zip(STREAMS, (prompt, lyrics if self.uses_lyrics else lyrics[:0], reference, audio), strict=True)

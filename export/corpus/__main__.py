@@ -22,8 +22,12 @@ app = Typer(add_completion=False, pretty_exceptions_enable=False)
 @app.command()
 def build(
     out: Annotated[Path, Argument(help="The folder to fill; it takes about 12 GB.")],
-    generated: Annotated[Path | None, Option(exists=True, help="Generated clips: a folder, or rows with prompts.")] = None,
-    musiccaps: Annotated[Path | None, Option(exists=True, dir_okay=False, help="MusicCaps' CSV, for its text alone.")] = None,
+    generated: Annotated[
+        Path | None, Option(exists=True, help="Generated clips: a folder, or rows with prompts.")
+    ] = None,
+    musiccaps: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="MusicCaps' CSV, for its text alone.")
+    ] = None,
     only: Annotated[bool, Option("--only-generated", help="Leave out Debian's audio and the rendered scores.")] = False,
 ) -> None:
     """Write OUT/corpus.jsonl and its audio, for `tiny-eval export --teacher open --data OUT/corpus.jsonl`."""

@@ -17,7 +17,7 @@ from tiny_eval.audio import Samples, load_mono
 from tiny_eval.bench import damage
 from tiny_eval.bench.damage import RATE, at_level, rms
 from tiny_eval.clip import Clip
-from tiny_eval.export.corpus import scores
+from tiny_eval.export.corpus import improvise, scores
 from tiny_eval.export.splits import is_held_out
 from tiny_eval.settings import FrontEnd
 
@@ -33,6 +33,7 @@ class Excerpt:
 
 
 Family = list[Excerpt]
+Reader = Callable[[Generator], scores.Score]
 
 
 @dataclass(frozen=True)
@@ -144,27 +145,43 @@ def speech_families(clips: list[Clip], backings: list[Clip], work: Work, rng: Ge
         yield voice_family(speech[: 2 * WINDOW], backings, rng)
 
 
-def score_families(
-    read: Callable[[Generator], scores.Score], sound_fonts: list[Path], most: int, work: Work, rng: Generator
-) -> Iterator[Family]:
-    piece = read(rng)
-    flaws = scores.TRAINED_FLAWS | (scores.UNSEEN_FLAWS if is_held_out(work.group) else {})
+def _passages(piece: scores.Score, most: int, seconds: float, rng: Generator) -> Iterator[scores.Score]:
     for _ in range(min(most, 1 + int(piece.notes["start"].max() / 10))):
         played = scores.arranged(piece, rng)
-        if not len(played.notes):
-            continue
-        beat = 60 / played.beats_per_minute
-        clean = scores.excerpt(played, rng.uniform(0, max(0, played.notes["start"].max() - 10)) // beat * beat)
-        if clean.pitched.sum() < 15:
-            continue
-        player, room = scores.player(sound_fonts[rng.integers(len(sound_fonts))]), _room(rng, rng.uniform(0, 0.6))
+        if len(played.notes):
+            beat = 60 / played.beats_per_minute
+            start = rng.uniform(0, max(0, played.notes["start"].max() - 10)) // beat * beat
+            if scores.excerpt(played, start).pitched.sum() >= 15:
+                yield scores.excerpt(played, start, seconds)
+
+
+def _studio(sound_fonts: list[Path], rng: Generator) -> Callable[[scores.Score], Samples]:
+    player, room = scores.player(sound_fonts[rng.integers(len(sound_fonts))]), _room(rng, rng.uniform(0, 0.6))
+    return lambda score: at_level(room(player.render(score)), _USUAL_LEVEL)
+
+
+def score_families(read: Reader, sound_fonts: list[Path], most: int, work: Work, rng: Generator) -> Iterator[Family]:
+    flaws = scores.TRAINED_FLAWS | (scores.UNSEEN_FLAWS if is_held_out(work.group) else {})
+    for clean in _passages(read(rng), most, scores.SECONDS, rng):
+        render = _studio(sound_fonts, rng)
         known = {"tempo": round(clean.beats_per_minute, 1), "instruments": clean.instruments, "voice": False}
         versions = [(clean, {**known, "teach": bool(rng.random() < 0.35)})]
         for kind in rng.choice(list(flaws), 3, replace=False):
             strength = round(rng.random(), 2)
             fields = {"flaw": str(kind), "strength": strength, "teach": bool(rng.random() < 0.04)}
             versions.append((flaws[kind](clean, strength, rng), fields))
-        yield [Excerpt(at_level(room(player.render(score)), _USUAL_LEVEL), fields) for score, fields in versions]
+        yield [Excerpt(render(score), fields) for score, fields in versions]
+
+
+def improvised_families(read: Reader, sound_fonts: list[Path], work: Work, rng: Generator) -> Iterator[Family]:
+    """A composer's passage against weak composers' attempts at it, all by one player."""
+    for passage in _passages(read(rng), 7, 3 * scores.SECONDS, rng):
+        render, perform, clean = _studio(sound_fonts, rng), improvise.performer(rng), scores.excerpt(passage, 0)
+        family = [Excerpt(render(perform(clean)), {"instruments": clean.instruments, "voice": False, "teach": False})]
+        for kind in rng.choice(list(improvise.COMPOSERS), 2, replace=False):
+            attempt = improvise.COMPOSERS[kind](passage, strength := round(rng.random(), 2), rng)
+            family.append(Excerpt(render(perform(attempt)), {"flaw": str(kind), "strength": strength, "teach": False}))
+        yield family
 
 
 def non_music_families(work: Work, rng: Generator) -> Iterator[Family]:

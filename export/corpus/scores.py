@@ -130,7 +130,9 @@ def arranged(score: Score, rng: Generator) -> Score:
     elif len(set(score.programs)) == 1:
         programs = tuple(shared if chance < 0.75 else any_program() for _ in score.programs)
     else:
-        programs = tuple(p if p == DRUMS or 32 <= p < 40 or rng.random() < 0.7 else any_program() for p in score.programs)
+        programs = tuple(
+            p if p == DRUMS or 32 <= p < 40 or rng.random() < 0.7 else any_program() for p in score.programs
+        )
     return Score(notes, programs, score.beats_per_minute * speed)
 
 

@@ -45,13 +45,19 @@ def works(generated: Sequence[Recording], debian_cache: Path | None) -> Iterator
     backings = [Clip(path) for _, path in music] or [recording.clip for recording in generated]
     for recording in generated:
         row = Row(recording.fields)
-        fields = {"prompt": recording.prompt, "lyrics": recording.lyrics, "source": str(row.get("source") or "the user's clips")}
+        fields = {
+            "prompt": recording.prompt,
+            "lyrics": recording.lyrics,
+            "source": str(row.get("source") or "the user's clips"),
+        }
         fields["licence"] = str(row.get("licence", "license") or "not stated")
         fields["origin"] = "recorded" if row.get("system") == "real" else "generated"
         name = f"{fields['source']}/{Path(recording.clip.name).name}"
         group = recording.lyrics[:40] or recording.prompt or name  # clips made from one text often share material
         yield Work(name, group, fields, partial(recipe.recording_families, recording.clip, backings))
-    for name in (f"non-music/{index}" for index in range(_NON_MUSIC_WORKS if debian_cache else 1 + len(generated) // 40)):
+    for name in (
+        f"non-music/{index}" for index in range(_NON_MUSIC_WORKS if debian_cache else 1 + len(generated) // 40)
+    ):
         fields = {"source": "synthesised noise and tones", "licence": "this project's", "origin": "non_music"}
         yield Work(name, name, fields, recipe.non_music_families)
     if debian_cache:
@@ -68,10 +74,14 @@ def _free_works(music: list[tuple[str, Path]], backings: list[Clip], cache: Path
     for package, path in debian.files(debian.MIDI_PACKAGES, (".mid",), cache):
         name, read = path.relative_to(cache).as_posix(), partial(_midi, path)
         yield Work(name, name, _debian(package, "rendered"), partial(recipe.score_families, read, fonts, 9))
+        yield Work(
+            f"{name}/improvised", name, _debian(package, "rendered"), partial(recipe.improvised_families, read, fonts)
+        )
     for path in scores.music21_works():
         name, read = "music21/" + "/".join(path.parts[-2:]), partial(scores.read_notation, path)
         fields = {"source": "music21 corpus", "licence": "see the corpus's license.txt", "origin": "rendered"}
         yield Work(name, name, fields, partial(recipe.score_families, read, fonts, 10))
+        yield Work(f"{name}/improvised", name, fields, partial(recipe.improvised_families, read, fonts))
 
     lines = debian.files(debian.SPEECH_PACKAGES, (".ogg",), cache)
     scenes = [list(scene) for _, scene in groupby(lines, key=lambda line: line[1].parent)]

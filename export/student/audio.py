@@ -41,13 +41,19 @@ class _Residual(nn.Sequential):
 
 def _stage(inputs: int, outputs: int, blocks: int) -> list[nn.Module]:
     shrink = _convolution(inputs, outputs, (3, 3), stride=(2, 2), padding=(1, 1))
-    return [shrink, nn.ReLU(True), *(_Residual(_convolution(outputs, outputs, (3, 3), padding=(1, 1))) for _ in range(blocks))]
+    return [
+        shrink,
+        nn.ReLU(True),
+        *(_Residual(_convolution(outputs, outputs, (3, 3), padding=(1, 1))) for _ in range(blocks)),
+    ]
 
 
 def _temporal_block(width: int, dilation: int) -> _Residual:
     mix = _convolution(width, width, (1, 1))
     nn.init.constant_(mix.get_parameter("1.weight"), 0.3)
-    return _Residual(_convolution(width, width, (3, 1), dilation=(dilation, 1), padding=(dilation, 0)), nn.ReLU(True), mix)
+    return _Residual(
+        _convolution(width, width, (3, 1), dilation=(dilation, 1), padding=(dilation, 0)), nn.ReLU(True), mix
+    )
 
 
 class AudioNetwork(nn.Module):
@@ -68,10 +74,14 @@ class AudioNetwork(nn.Module):
             nn.ReLU(True),
             _convolution(shape.width // 2, shape.width, (3, 1), stride=(2, 1), padding=(1, 0)),
         )
-        self.temporal = nn.Sequential(*(_temporal_block(shape.width, 2 ** (i % 3)) for i in range(shape.temporal_blocks)))
+        self.temporal = nn.Sequential(
+            *(_temporal_block(shape.width, 2 ** (i % 3)) for i in range(shape.temporal_blocks))
+        )
         self.profile = _dense(PROFILE_WIDTH, shape.width // 2)
         self.summary = nn.Sequential(
-            _dense(2 * shape.width + shape.width // 2, shape.hidden), nn.Dropout(0.1), _dense(shape.hidden, shape.output)
+            _dense(2 * shape.width + shape.width // 2, shape.hidden),
+            nn.Dropout(0.1),
+            _dense(shape.hidden, shape.output),
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -37,7 +37,9 @@ def lag_profile(sequence: Tensor, lags: int) -> Tensor:
     profile = sums / (sums[:, :1] + 1e-3) / overlap
     far = profile[:, lags // 12 :]
     spread = (far - far.mean(dim=1, keepdim=True)).abs().mean(dim=1)
-    return torch.cat([profile, torch.stack([far.amax(dim=1), spread, (far[:, 1:] - far[:, :-1]).abs().mean(dim=1)], 1)], 1)
+    return torch.cat(
+        [profile, torch.stack([far.amax(dim=1), spread, (far[:, 1:] - far[:, :-1]).abs().mean(dim=1)], 1)], 1
+    )
 
 
 class Cues(nn.Module):
@@ -57,7 +59,7 @@ class Cues(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32).flatten(1), persistent=False)
 
     def forward(self, mel: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, frames, bands] -> harmony [batch, frames / FRAMES_PER_CUE, HARMONY_WIDTH] and [batch, PROFILE_WIDTH]."""
+        """[batch, frames, bands] -> harmony [batch, cues, HARMONY_WIDTH] and [batch, PROFILE_WIDTH]."""
         count = mel.shape[1] // FRAMES_PER_CUE
         coarse = mel[:, : count * FRAMES_PER_CUE].reshape(-1, count, FRAMES_PER_CUE, mel.shape[2]).mean(dim=2)
         loudness = torch.exp(1.5 * coarse)
@@ -65,7 +67,9 @@ class Cues(nn.Module):
         totals = peaks @ self.registers
         totals = totals + 0.1 * totals.mean(dim=(1, 2), keepdim=True) + 1e-3
         # Each is a complex number whose angle turns with the key: [batch, time, 2, registers, cycles].
-        points = (peaks @ self.circles).reshape(-1, count, 2, len(_REGISTERS_HZ), len(_CYCLES)) / totals[:, :, None, :, None]
+        points = (peaks @ self.circles).reshape(-1, count, 2, len(_REGISTERS_HZ), len(_CYCLES)) / totals[
+            :, :, None, :, None
+        ]
         earlier = torch.cat([points[:, :3], points[:, :-3]], dim=1)
         together = points.mean(dim=3, keepdim=True)
         pairs = ((points, points), (points, points.mean(dim=1, keepdim=True)), (points, earlier), (together, together))
@@ -74,5 +78,9 @@ class Cues(nn.Module):
 
         rise = mel.clamp(min=-0.5)  # what is 30 dB under the mean makes no onset
         flux = (rise[:, 1:] - rise[:, :-1]).relu() @ self.groups
-        profiles = lag_profile(flux, _PULSE_LAGS), lag_profile(coarse, _REPEAT_LAGS), lag_profile(points.flatten(2), _REPEAT_LAGS)
+        profiles = (
+            lag_profile(flux, _PULSE_LAGS),
+            lag_profile(coarse, _REPEAT_LAGS),
+            lag_profile(points.flatten(2), _REPEAT_LAGS),
+        )
         return harmony, torch.cat(profiles, dim=1)

@@ -30,7 +30,7 @@ class Asked(NamedTuple):
 
 
 class Head(nn.Module):
-    """Alignment is the cosine between a clip's style and what was asked. `fusion` lets a teacher correct both scores."""
+    """Alignment is the cosine between a clip's style and what was asked. `fusion` learns corrections."""
 
     def __init__(self, audio_width: int, text_width: int, tags: int, fusion: int) -> None:
         super().__init__()
@@ -74,7 +74,13 @@ class Head(nn.Module):
         return scores + self.fusion(torch.cat(parts, dim=1))
 
     def forward(
-        self, audio: Tensor, audio_weights: Tensor, reference: Tensor, reference_weights: Tensor, prompt: Tensor, lyrics: Tensor
+        self,
+        audio: Tensor,
+        audio_weights: Tensor,
+        reference: Tensor,
+        reference_weights: Tensor,
+        prompt: Tensor,
+        lyrics: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One clip -> scores [2], window scores [windows, 2] and tags. The last four inputs may be empty."""
 

@@ -46,6 +46,7 @@ class Hearing(nn.Module):
     """Keeps the scales of its teachers' labels, so that later training aims at the same targets."""
 
     label_centre: Tensor
+    label_scale: Tensor
     label_projection: Tensor
 
     def __init__(self, width: int) -> None:

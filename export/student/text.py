@@ -13,10 +13,10 @@ _MAX_TOKENS = 512
 _ROLE_WIDTH = 8
 _REACH = 4  # tokens on each side: enough for "without any drums or bass"
 # Scripts without spaces fall into single characters; their known words are matched before this split.
-_WORD = r"[0-9]+s(?![a-z])|[0-9]+|[a-z]+|[а-яй]+|[,.;:!?、。]|\p{L}"  # noqa: RUF001
+_WORD = r"[0-9]+s(?![a-z])|[0-9]+|[a-z]+|[а-яй]+|[,.;:!?、。]|\p{L}"
 
 
-def build_tokenizer(words: Iterable[str], phrases: Iterable[str] = ()) -> Tokenizer:
+def build_tokenizer(words: Iterable[str]) -> Tokenizer:
     """Whole words only: a piece of an unknown word would be read as something that nobody wrote."""
     normalizer = normalizers.Sequence(
         [
@@ -25,16 +25,16 @@ def build_tokenizer(words: Iterable[str], phrases: Iterable[str] = ()) -> Tokeni
             normalizers.Replace(Regex(r"[\u0300-\u036f]|(?<=[0-9])\.[0-9]+"), ""),
             normalizers.NFC(),
             normalizers.Replace("&", " and "),
-            normalizers.Replace(Regex(r"[-_'’/\s]+"), " "),  # noqa: RUF001
+            normalizers.Replace(Regex(r"[-_'’/\s]+"), " "),
         ]
     )
-    spelt = dict.fromkeys(normalizer.normalize_str(text) for text in (*phrases, *words))
+    spelt = dict.fromkeys(normalizer.normalize_str(text) for text in words)
     vocabulary = {text: index for index, text in enumerate([UNKNOWN_TOKEN, *spelt])}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, UNKNOWN_TOKEN))
     tokenizer.normalizer = normalizer
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     # Russian inflects, so a stem of four letters or more matches inside a word.
-    special = [text for text in spelt if not re.fullmatch(r"[a-z]+|[0-9]+s?|[а-я]{1,3}|\W", text)]  # noqa: RUF001
+    special = [text for text in spelt if not re.fullmatch(r"[a-z]+|[0-9]+s?|[а-я]{1,3}|\W", text)]
     tokenizer.add_tokens([AddedToken(text, single_word=text.isascii(), normalized=True) for text in special])
     tokenizer.enable_truncation(_MAX_TOKENS)
     return tokenizer

@@ -23,7 +23,9 @@ WINDOW_SAMPLES = 10 * SAMPLE_RATE
 AXES = ("CE", "CU", "PC", "PQ")  # enjoyment, usefulness, complexity, production quality
 WIDTH = 768
 # How its own package cuts a clip.
-FRONT_END = FrontEnd(sample_rate=SAMPLE_RATE, downmix="mean", silence_db=None, min_seconds=0, last_window="short", hop=1)
+FRONT_END = FrontEnd(
+    sample_rate=SAMPLE_RATE, downmix="mean", silence_db=None, min_seconds=0, last_window="short", hop=1
+)
 
 _HEADS = 12
 _WINDOW_PATCHES = WINDOW_SAMPLES // 5 - 1  # outputs of the first convolution

@@ -17,9 +17,11 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from torch import Tensor
 from torch.nn import functional as F
-from transformers.audio_utils import mel_filter_bank
 
 from tiny_eval.errors import TinyEvalError
+from tiny_eval.features import mel_filters
+from tiny_eval.graph import Array
+from tiny_eval.settings import FrontEnd
 
 SAMPLE_RATE = 16_000
 _DATA_SETS = ("MTT", "MSD")
@@ -39,7 +41,7 @@ def _convert(target: Path) -> None:
             raise TinyEvalError(f"musicnn's wheel could not be downloaded: {download.stderr.strip()}")
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
             wheel.extractall(scratch)
-        tensors = {}
+        tensors: dict[str, Array] = {}
         for data_set in _DATA_SETS:
             reader = tf.compat.v1.train.NewCheckpointReader(f"{scratch}/musicnn/{data_set}_musicnn/")
             names = [name for name in reader.get_variable_to_shape_map() if name.count("/") == 1]
@@ -60,7 +62,7 @@ class Musicnn:
             self.tags: list[str] = json.loads(file.metadata()["tags"])
             self._tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         self._dtype = dtype
-        filters = mel_filter_bank(257, 96, 0, SAMPLE_RATE / 2, SAMPLE_RATE, norm="slaney", mel_scale="slaney")
+        filters = mel_filters(FrontEnd(SAMPLE_RATE, fft_size=512, mel_bands=96, mel_scale="slaney"))
         self._filters = torch.tensor(filters, dtype=torch.float32, device=device)
 
     def listen(self, samples: Tensor) -> tuple[Tensor, Tensor]:

@@ -61,5 +61,7 @@ class OpenTeachers:
     def enjoyment_and_quality(self, windows: Iterable[Window], sample_rate: int) -> float:
         """CE + PQ, as a length-weighted mean over windows."""
         rated = [(self.aesthetics(window.samples, sample_rate)["scores"], window.fresh_seconds) for window in windows]
-        enjoyment, _, _, quality = np.average([scores for scores, _ in rated], axis=0, weights=[weight for _, weight in rated])
+        enjoyment, _, _, quality = np.average(
+            [scores for scores, _ in rated], axis=0, weights=[weight for _, weight in rated]
+        )
         return float(enjoyment + quality)

@@ -31,7 +31,9 @@ class SentenceEncoder:
 
     @torch.inference_mode()
     def _embed(self, texts: list[str]) -> Tensor:
-        inputs = self._tokenizer(texts, padding=True, truncation=True, max_length=128, return_tensors="pt").to(best_device())
+        inputs = self._tokenizer(texts, padding=True, truncation=True, max_length=128, return_tensors="pt").to(
+            best_device()
+        )
         total = (self._model(**inputs).last_hidden_state.float() * inputs["attention_mask"][..., None]).sum(dim=1)
         return torch.nn.functional.normalize(total, dim=1).cpu()
 

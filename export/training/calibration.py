@@ -62,7 +62,9 @@ def query_scores(student: Student, mels: MelStore, queries: Sequence[Query]) -> 
         prompt, words = meaning(student.text.batch(padded_tokens(student.tokenizer, [query.prompt, lyrics])))[:, None]
         reference = direction(style(query.reference)) if query.reference else torch.zeros_like(prompt)
         asked = Asked(prompt, words, torch.tensor([[float(bool(lyrics))]]), reference)
-        scores.append(head.judge(torch.stack([vectors[w] for w in query.windows]), style(query.windows), asked).mean(dim=0))
+        scores.append(
+            head.judge(torch.stack([vectors[w] for w in query.windows]), style(query.windows), asked).mean(dim=0)
+        )
     return torch.stack(scores).numpy()
 
 
@@ -73,7 +75,7 @@ def overall(calibration: Calibration, scores: Array) -> Array:
 def with_reference(calibration: Calibration, scores: Array) -> Calibration:
     """Percentiles of the training clips' scores, and a floor far below them all."""
     totals = overall(calibration, scores)
-    floor = min(float((values.mean() - _DEVIATIONS_TO_FLOOR * max(values.std(), 0.5))) for values in (totals, *scores.T))
+    floor = min(float(values.mean() - _DEVIATIONS_TO_FLOOR * max(values.std(), 0.5)) for values in (totals, *scores.T))
     percentiles = {str(rank): round(float(np.percentile(totals, rank)), 2) for rank in _PERCENTILES}
     return replace(calibration, floor=float(round(floor)), percentiles=percentiles)
 
@@ -86,7 +88,9 @@ def assumed_calibration(scores: Array, prompts: Sequence[str]) -> Calibration:
     for total, prompt in zip(overall(calibration, scores), prompts, strict=True):
         takes[prompt].append(total)
     gaps = np.array([abs(a - b) for totals in takes.values() for a, b in islice(combinations(totals, 2), 10)] or [1.0])
-    fitted = optimize.minimize_scalar(lambda slope: (special.expit(slope * gaps).mean() - _ASSUMED_AGREEMENT) ** 2, bounds=(0.1, 10))
+    fitted = optimize.minimize_scalar(
+        lambda slope: (special.expit(slope * gaps).mean() - _ASSUMED_AGREEMENT) ** 2, bounds=(0.1, 10)
+    )
     return with_reference(replace(calibration, slope=round(float(fitted.x), 3)), scores)
 
 
@@ -95,7 +99,11 @@ def fitted_calibration(calibration: Calibration, gaps: Array, first_won: Array) 
     target = (first_won * len(gaps) + 1) / (len(gaps) + 2)
 
     def surprise(slope: float) -> float:
-        return -float(np.mean(target * special.log_expit(slope * gaps) + (1 - target) * special.log_expit(-slope * gaps)))
+        return -float(
+            np.mean(target * special.log_expit(slope * gaps) + (1 - target) * special.log_expit(-slope * gaps))
+        )
 
     slope = optimize.minimize_scalar(surprise, bounds=(0.01, 20)).x
-    return replace(calibration, slope=round(float(slope), 3), method=f"a logistic fit to {len(gaps)} held-out human comparisons")
+    return replace(
+        calibration, slope=round(float(slope), 3), method=f"a logistic fit to {len(gaps)} held-out human comparisons"
+    )

@@ -32,7 +32,9 @@ class TrainingData:
     @property
     def recordings(self) -> list[Recording]:
         distinct = {
-            (clip.identity(), clip.name, request.prompt): Recording(clip, group, request.prompt, request.lyrics, request.reference, request.fields)
+            (clip.identity(), clip.name, request.prompt): Recording(
+                clip, group, request.prompt, request.lyrics, request.reference, request.fields
+            )
             for _, request, group in self.examples
             for clip in request.clips
         }
@@ -42,7 +44,9 @@ class TrainingData:
     def sources(self) -> Counter[tuple[str, str]]:
         """Rows for each (source, stated licence)."""
         rows = (example for example, _, _ in self.examples)
-        return Counter((str(e.row.get("source") or e.dataset), str(e.row.get("licence", "license") or "not stated")) for e in rows)
+        return Counter(
+            (str(e.row.get("source") or e.dataset), str(e.row.get("licence", "license") or "not stated")) for e in rows
+        )
 
     def split(self, items: Sequence[Item], group: Callable[[Item], str]) -> tuple[list[Item], list[Item]]:
         training = [item for item in items if group(item) not in self.held_out]
@@ -108,6 +112,11 @@ def judgements(
             say(f"Left out: {error}")
             continue
         if all(query.windows for query in queries):
-            found += [(Judgement(queries, weights[task], _VOTE_VALUES[vote]), group) for task, vote in example.votes.items()]
-            found += [(Judgement(queries, weights[t], rating, f"{example.dataset} {t}"), group) for t, rating in example.ratings.items()]
+            found += [
+                (Judgement(queries, weights[task], _VOTE_VALUES[vote]), group) for task, vote in example.votes.items()
+            ]
+            found += [
+                (Judgement(queries, weights[t], rating, f"{example.dataset} {t}"), group)
+                for t, rating in example.ratings.items()
+            ]
     return found

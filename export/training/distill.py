@@ -18,7 +18,7 @@ from tiny_eval.export.cache import digest
 from tiny_eval.export.parts import Parts
 from tiny_eval.export.student.model import SIZES, Student
 from tiny_eval.export.teachers.open import OpenTeachers
-from tiny_eval.export.training import calibration, following, listening, reading
+from tiny_eval.export.training import calibration, following, listening, reading, style
 from tiny_eval.export.training.data import TrainingData, judgements
 from tiny_eval.export.training.following import Judgement, Learner, Query, steps_for
 from tiny_eval.export.training.labelling import label
@@ -59,24 +59,32 @@ class Course:
     def parts(self) -> Parts:
         student = self.student.cpu()
         parameters = sum(parameter.numel() for parameter in student.parameters())
-        return Parts(student.audio, student.text, student.head, student.tokenizer, replace(self.manifest, parameters=parameters))
+        return Parts(
+            student.audio, student.text, student.head, student.tokenizer, replace(self.manifest, parameters=parameters)
+        )
 
     def checkpoint(self, *settings: object) -> Path:
         """A run resumes only what was begun with the same data, teachers and starting point."""
         rows = [(request.clips[0].identity(), request.fields) for _, request, _ in self.data.examples]
-        self.checkpoints.append(cache_folder() / "runs" / digest(repr((self.manifest, self.checkpoints, settings, rows))))
+        self.checkpoints.append(
+            cache_folder() / "runs" / digest(repr((self.manifest, self.checkpoints, settings, rows)))
+        )
         self.checkpoints[-1].parent.mkdir(exist_ok=True)
         return self.checkpoints[-1]
 
     def steps(self, examples: int, epochs: float, fewest: int, most: int) -> int:
-        return steps_for(examples, self.epochs) if self.epochs is not None else min(max(steps_for(examples, epochs), fewest), most)
+        return (
+            steps_for(examples, self.epochs)
+            if self.epochs is not None
+            else min(max(steps_for(examples, epochs), fewest), most)
+        )
 
 
 def from_scratch(size: str, data: TrainingData, epochs: float | None) -> Course:
     torch.manual_seed(0)
     placeholder = calibration.assumed_calibration(np.zeros((1, 2)), [""])
-    manifest = Manifest(size, size, "float", FrontEnd(), placeholder, 0, [], OPEN_LICENCE, tags=reading.tag_names())
-    return Course(Student(SIZES[size], reading.learned_tags()), manifest, data, epochs)
+    manifest = Manifest(size, size, "float", FrontEnd(), placeholder, 0, [], OPEN_LICENCE, tags=style.tag_names())
+    return Course(Student(SIZES[size], style.learned_tags()), manifest, data, epochs)
 
 
 def _require(training: int, held_out: int) -> None:
@@ -94,29 +102,43 @@ def _srcc(ours: Sequence[float], theirs: Sequence[float]) -> str:
 def learn_from_open_teachers(course: Course) -> None:
     """A new student learns to listen and then to read. A trained one refines its listening, and keeps its words."""
     student, teachers, is_new = course.student, OpenTeachers(), not course.manifest.teachers
-    training, held_out = course.data.split(label(course.data.recordings, course.mels, teachers), lambda excerpt: excerpt.group)
+    training, held_out = course.data.split(
+        label(course.data.recordings, course.mels, teachers), lambda excerpt: excerpt.group
+    )
     _require(sum(excerpt.is_clean and bool(excerpt.aesthetics) for excerpt in training), len(held_out))
     hours = sum(course.mels.lengths) * course.mels.front_end.hop / course.mels.front_end.sample_rate / 3600
     taught = sum(bool(excerpt.aesthetics) for excerpt in training)
     steps = course.steps(len(listening.families(training)), 24 if is_new else 6, 60, 100_000)
     course.findings.append(
-        f"{len(training):,} windows trained on for {steps:,} steps and {len(held_out):,} held out, {hours:.1f} hours in all; "
-        f"Audiobox labelled {taught:,} of the former."
+        f"{len(training):,} windows trained on for {steps:,} steps and {len(held_out):,} held out, "
+        f"{hours:.1f} hours in all; Audiobox labelled {taught:,} of the former."
     )
     if is_new:
         listening.set_label_scales(student.head.hearing, training)
     listening.teach_listening(
-        student.audio, student.head.hearing, course.mels, training, steps, 4e-3 if is_new else 2e-4, course.checkpoint(steps)
+        student.audio,
+        student.head.hearing,
+        course.mels,
+        training,
+        steps,
+        4e-3 if is_new else 2e-4,
+        course.checkpoint(steps),
     )
     if is_new:
         _learn_to_read(course, training, teachers.musicnn.tags)
-    recordings = [recording for recording in course.data.split(course.data.recordings, lambda r: r.group)[1] if not recording.fields.get("flaw")]
+    recordings = [
+        recording
+        for recording in course.data.split(course.data.recordings, lambda r: r.group)[1]
+        if not recording.fields.get("flaw")
+    ]
     clips = [recording.clip for recording in recordings if recording.fields.get("teach", True)][:_MAX_CHECKED_CLIPS]
 
     def check(bundle: Bundle) -> list[str]:
         heard = [(clip, encoding) for clip in clips if (encoding := _encoded(bundle, clip))]
         ours = [bundle.judge(encoding, Context()).musicality for _, encoding in heard]
-        theirs = [teachers.enjoyment_and_quality(WindowStream(clip, FrontEnd()), FrontEnd.sample_rate) for clip, _ in heard]
+        theirs = [
+            teachers.enjoyment_and_quality(WindowStream(clip, FrontEnd()), FrontEnd.sample_rate) for clip, _ in heard
+        ]
         return [f"Musicality against Audiobox CE + PQ on {len(heard)} held-out clips: SRCC {_srcc(ours, theirs)}."]
 
     course.checks.append(check)
@@ -128,8 +150,11 @@ def _learn_to_read(course: Course, training: list[listening.Excerpt], tags: list
     clean = [excerpt for excerpt in training if excerpt.is_clean]
     music = [excerpt for excerpt in clean if excerpt.origin in ("generated", "recorded")] or clean
     with torch.no_grad():
-        traits = student.head.hearing(calibration.window_vectors(student.audio, course.mels, [e.mel for e in music])).traits
-    reading.teach_reading(student, traits, [excerpt.prompt for excerpt in music], course.data.captions, tags)
+        traits = student.head.hearing(
+            calibration.window_vectors(student.audio, course.mels, [e.mel for e in music])
+        ).traits
+    steps = min(max(len(music) // 4, 300), 1500)
+    reading.teach_reading(student, traits, [excerpt.prompt for excerpt in music], course.data.captions, tags, steps)
     generated = [excerpt for excerpt in music if excerpt.origin == "generated"] or music
     sample = generated[:: 1 + len(generated) // _MAX_REFERENCE_CLIPS]
     scores = calibration.query_scores(student, course.mels, [Query((e.mel,), e.prompt) for e in sample])
@@ -154,8 +179,10 @@ def learn_from_bundle(course: Course, teacher: Bundle, untaught: Bundle) -> None
     _require(len(training), len(held_out))
     held_out = held_out[:_MAX_CHECKED_CLIPS]
     tutor = Tutor(teacher, untaught, training, course.windows)
-    say(f"Labelling {len(training) + len(held_out)} clips of up to 30 s with {teacher.manifest.name}, under six contexts each.")
-    lessons = [tutor.lesson(piece) for piece in track([*training, *held_out], "Labelling", len(training) + len(held_out))]
+    say(f"Labelling {len(training) + len(held_out)} clips of up to 30 s with {teacher.manifest.name}.")
+    lessons = [
+        tutor.lesson(piece) for piece in track([*training, *held_out], "Labelling", len(training) + len(held_out))
+    ]
     lessons, exams = lessons[: len(training)], lessons[len(training) :]
     steps = course.steps(len(lessons), 20, 300, 40_000)
     checkpoint = course.checkpoint(teacher.manifest.label, steps)
@@ -169,14 +196,18 @@ def learn_from_bundle(course: Course, teacher: Bundle, untaught: Bundle) -> None
         licence="; and ".join(dict.fromkeys([teacher.manifest.licence, course.manifest.licence])),
         calibration=calibration.with_reference(teacher.manifest.calibration, scores),
     )
-    course.findings.append(f"{len(lessons):,} clips of up to 30 s under six contexts each, trained on for {steps:,} steps.")
+    course.findings.append(
+        f"{len(lessons):,} clips of up to 30 s under six contexts each, trained on for {steps:,} steps."
+    )
 
     def agreement(bundle: Bundle) -> str:
         ours = []
         for piece in held_out:
             encoding = bundle.encode(piece.clip)
             for prompt, lyrics, reference in tutor.contexts(piece):
-                score = bundle.judge(encoding, Context(prompt, lyrics, bundle.encode(reference.clip) if reference else None))
+                score = bundle.judge(
+                    encoding, Context(prompt, lyrics, bundle.encode(reference.clip) if reference else None)
+                )
                 ours.append((score.musicality, score.alignment))
         musicality, alignment = map(_srcc, np.array(ours).T, torch.cat([exam.scores for exam in exams]).T.tolist())
         return f"musicality {musicality}, alignment {alignment}"
@@ -210,18 +241,29 @@ def _comparisons(course: Course, held_out: list[Judgement]) -> tuple[np.ndarray,
 def learn_from_people(course: Course) -> None:
     """Does nothing when the rows carry no votes or ratings."""
     found = judgements(course.data, course.manifest.calibration, course.windows)
-    training, held_out = ([judgement for judgement, _ in part] for part in course.data.split(found, lambda pair: pair[1]))
+    training, held_out = (
+        [judgement for judgement, _ in part] for part in course.data.split(found, lambda pair: pair[1])
+    )
     if not training:
         return
     before, won = _comparisons(course, held_out)
     steps = course.steps(len(training), 4, 60, 10_000)
     following.follow_people(Learner(course.student, course.mels), training, steps, course.checkpoint("people", steps))
     sample = [judgement.queries[0] for judgement in training[:: 1 + len(training) // _MAX_REFERENCE_CLIPS]]
-    fitted = calibration.with_reference(course.manifest.calibration, calibration.query_scores(course.student, course.mels, sample))
+    fitted = calibration.with_reference(
+        course.manifest.calibration, calibration.query_scores(course.student, course.mels, sample)
+    )
     course.findings.append(f"Then {len(training):,} votes and ratings from the data, for {steps:,} steps.")
     if len(won):
         after, _ = _comparisons(course, held_out)
         fitted = calibration.fitted_calibration(fitted, after, won)
         right, was = (np.mean((gaps >= 0) == won) for gaps in (after, before))
-        course.checks.append(lambda _: [f"Agreement with {len(won)} held-out comparisons from the data, in float: {right:.3f} (before that stage: {was:.3f})."])
-    course.manifest = replace(course.manifest, calibration=fitted, teachers=[*course.manifest.teachers, "the votes and ratings in the data"])
+        course.checks.append(
+            lambda _: [
+                f"Agreement with {len(won)} held-out comparisons from the data, in float: "
+                f"{right:.3f} (before that stage: {was:.3f})."
+            ]
+        )
+    course.manifest = replace(
+        course.manifest, calibration=fitted, teachers=[*course.manifest.teachers, "the votes and ratings in the data"]
+    )

@@ -50,7 +50,7 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Judgement:
-    """A vote on two queries (1 if the first won), or a rating of one. `weights` turn the two scores into the one judged."""
+    """A vote on two queries (1 if the first won), or a rating of one. `weights` mix the two scores."""
 
     queries: tuple[Query, ...]
     weights: tuple[float, float]
@@ -128,7 +128,9 @@ def follow_teacher(learner: Learner, lessons: Sequence[Lesson], steps: int, chec
     audio = _standardised(torch.stack([lesson.audio_embedding for lesson in lessons])).to(device)
     prompts = _standardised(torch.cat([lesson.prompt_embeddings for lesson in lessons])).unflatten(0, scores.shape[:2])
     centre, spread = scores.mean(dim=(0, 1)), scores.std(dim=(0, 1)) + 1e-3
-    scaffold = nn.ModuleList([nn.Linear(student.size.audio.output, audio.shape[1]), nn.Linear(student.size.text_width, prompts.shape[2])])
+    scaffold = nn.ModuleList(
+        [nn.Linear(student.size.audio.output, audio.shape[1]), nn.Linear(student.size.text_width, prompts.shape[2])]
+    )
     for parameter in scaffold.parameters():
         nn.init.zeros_(parameter)
 

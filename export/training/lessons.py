@@ -66,7 +66,9 @@ def _nearest(choices: Sequence[str], key: str, count: int = 1) -> list[str]:
 class Tutor:
     """`namer`, a student, invents a fitting prompt for a clip that came without one."""
 
-    def __init__(self, teacher: Bundle, namer: Bundle, training: Sequence[Piece], windows: Callable[[Clip], tuple[int, ...]]) -> None:
+    def __init__(
+        self, teacher: Bundle, namer: Bundle, training: Sequence[Piece], windows: Callable[[Clip], tuple[int, ...]]
+    ) -> None:
         self._teacher, self._namer, self._windows, self._cache = teacher, namer, windows, LabelCache()
         composed = [lexicon.compose(np.random.default_rng(seed), 1.0).text for seed in range(_SPARE_PROMPTS // 4)]
         given = [piece.recording.prompt for piece in training if piece.recording.prompt]
@@ -101,7 +103,9 @@ class Tutor:
 
         def judged(prompt: str, lyrics: str, reference: Piece | None) -> Labels:
             encoding = self._encode(piece.clip)
-            score = teacher.judge(encoding, Context(prompt, lyrics, self._encode(reference.clip) if reference else None))
+            score = teacher.judge(
+                encoding, Context(prompt, lyrics, self._encode(reference.clip) if reference else None)
+            )
             words = teacher.text.prompt(prompt)[0]
             return {
                 "scores": np.array([score.musicality, score.alignment], np.float32),
@@ -112,6 +116,10 @@ class Tutor:
         for prompt, lyrics, reference in self.contexts(piece):
             key = digest(piece.content, prompt, lyrics, reference.content if reference else "")
             verdicts.append(self._cache.get(name, key) or self._cache.put(name, key, judged(prompt, lyrics, reference)))
-            queries.append(Query(self._windows(piece.clip), prompt, lyrics, self._windows(reference.clip) if reference else ()))
-        scores, audio, prompts = (torch.tensor(np.array([v[part] for v in verdicts])) for part in ("scores", "audio", "prompt"))
+            queries.append(
+                Query(self._windows(piece.clip), prompt, lyrics, self._windows(reference.clip) if reference else ())
+            )
+        scores, audio, prompts = (
+            torch.tensor(np.array([v[part] for v in verdicts])) for part in ("scores", "audio", "prompt")
+        )
         return Lesson(queries, scores, audio[0], prompts)

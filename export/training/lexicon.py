@@ -17,8 +17,12 @@ TEMPO_UNITS = ("{} bpm", "{} bpm", "{}bpm", "bpm {}", "bpm: {}", "{} beats per m
 SPOKEN_TEMPI = range(50, 201)
 # Words that say nothing about the sound, so that the model learns to pass over them.
 FILLERS = (
-    *"a,the,song,music,track,piece,with,and,featuring,that has,make me,generate,please,in the style of,very,some".split(","),
-    *"una,un,cancion,musica,con,y,de,uma,com,e,une,chanson,musique,avec,et,canzone,ein,eine,lied,musik,mit,und".split(","),
+    *"a,the,song,music,track,piece,with,and,featuring,that has,make me,generate,please,in the style of,very,some".split(
+        ","
+    ),
+    *"una,un,cancion,musica,con,y,de,uma,com,e,une,chanson,musique,avec,et,canzone,ein,eine,lied,musik,mit,und".split(
+        ","
+    ),
     *"песня,музыка,с,и,一首,的,音乐,歌曲,歌,风格,和,曲,音楽,の,な,と,노래,음악,곡".split(","),
 )
 
@@ -42,7 +46,9 @@ class ComposedPrompt:
 def concepts() -> list[Concept]:
     lines = Path(__file__).with_name("lexicon.txt").read_text(encoding="utf-8").splitlines()
     rows = [line.split("|") for line in lines if not line.startswith("#")]
-    return [Concept(row[0].strip(), *(tuple(filter(None, map(str.strip, c.split(",")))) for c in row[1:])) for row in rows]
+    return [
+        Concept(row[0].strip(), *(tuple(filter(None, map(str.strip, c.split(",")))) for c in row[1:])) for row in rows
+    ]
 
 
 def compose(rng: Generator, english_share: float = 0.6) -> ComposedPrompt:
@@ -51,7 +57,7 @@ def compose(rng: Generator, english_share: float = 0.6) -> ComposedPrompt:
 
     def word(concept: Concept) -> str:
         text = any_of(concept.names if english or not concept.translations else concept.translations)
-        return text + any_of(("", "ая", "ый", "ой", "а")) if re.fullmatch("[а-я]{5,}", text) else text  # noqa: RUF001
+        return text + any_of(("", "ая", "ый", "ой", "а")) if re.fullmatch("[а-я]{5,}", text) else text
 
     english, phrases, meant = rng.random() < english_share, [], []
     vocals = next(index for index, concept in enumerate(concepts()) if concept.names[0] == "vocals")

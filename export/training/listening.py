@@ -12,17 +12,21 @@ from torch.nn import functional as F
 
 from tiny_eval.bench.damage import TRAINED_DAMAGE
 from tiny_eval.export.cache import Labels
+from tiny_eval.export.corpus.improvise import COMPOSERS
 from tiny_eval.export.corpus.scores import INSTRUMENTS, TRAINED_FLAWS
 from tiny_eval.export.hardware import best_device, mixed_precision
 from tiny_eval.export.student.audio import FRAMES_PER_STEP, AudioNetwork
 from tiny_eval.export.student.hearing import TAG_EMBEDDING, TAGS, TEMPO_BINS, Heard, Hearing
 from tiny_eval.export.training.loop import fit
 from tiny_eval.export.training.mels import MelStore
+from tiny_eval.settings import FrontEnd
 
 FAMILIES_PER_BATCH = 24
-FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS]
+FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS]
 _COMPONENTS = 96  # of Audiobox's embedding
 _CROP_FRAMES = (104, 200, 200, 232, 264, 264, 312, 392, 392)
+_EDGE_BANDS = 7
+_QUIETEST = (FrontEnd.floor_db - FrontEnd.mean_db) / FrontEnd.deviation_db
 _NON_MUSIC_QUALITY = -5.0  # in deviations of Audiobox's scores; it gives noise and tones far more
 # How firmly an undamaged excerpt is held to have no flaw. Generators make real mistakes, which should stay audible.
 _TRUST = {"generated": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3}
@@ -80,7 +84,9 @@ def _tag_labels(excerpt: Excerpt) -> Tensor:
 
 
 def set_label_scales(hearing: Hearing, excerpts: list[Excerpt]) -> None:
-    music = [excerpt for excerpt in excerpts if excerpt.is_clean and excerpt.origin in ("generated", "recorded")] or excerpts
+    music = [
+        excerpt for excerpt in excerpts if excerpt.is_clean and excerpt.origin in ("generated", "recorded")
+    ] or excerpts
     scores = torch.stack([_scores(excerpt) for excerpt in music if excerpt.aesthetics])
     tags = torch.stack([_tag_labels(excerpt) for excerpt in music if excerpt.tags])
     hearing.label_centre = torch.cat([scores.mean(dim=0), tags.mean(dim=0)])
@@ -134,6 +140,11 @@ def _attribute_loss(heard: Heard, target: dict[str, Tensor]) -> Tensor:
     return total
 
 
+def _margin(copy: Excerpt) -> float:
+    """In deviations. Audiobox already charges for bad sound, but hardly for bad composition."""
+    return 0.3 + 0.7 * copy.strength if copy.flaw in TRAINED_DAMAGE else 1.2 + 0.8 * copy.strength
+
+
 def _pair_loss(heard: Heard, batch: list[Excerpt], partners: list[int]) -> Tensor:
     """`batch` holds the clean excerpts, then copies of those at `partners`."""
 
@@ -143,12 +154,20 @@ def _pair_loss(heard: Heard, batch: list[Excerpt], partners: list[int]) -> Tenso
     count = len(batch) - len(partners)
     clean, copies = batch[:count], batch[count:]
     gap = heard.quality[partners] - heard.quality[count:]
-    margin, twin = column([0.3 + 0.7 * copy.strength for copy in copies]), column([copy.twin for copy in copies])
+    margin, twin = column([_margin(copy) for copy in copies]), column([copy.twin for copy in copies])
     ranking = _where_known(F.softplus(3 * (margin - gap)) / 3, 1 - twin) + _where_known(gap.abs(), twin)
     trust = column([_TRUST.get(excerpt.origin, 0) for excerpt in clean])
     non_music = column([excerpt.origin == "non_music" for excerpt in clean])
     unearned = _where_known(heard.penalty[:count], trust) + 0.02 * heard.penalty.square().mean()
     return ranking + 0.5 * unearned + 0.5 * _where_known((heard.quality[:count] - _NON_MUSIC_QUALITY).relu(), non_music)
+
+
+def _with_any_resampler(mel: Tensor, rng: Generator) -> Tensor:
+    """Resamplers roll off differently above 10.5 kHz, so the last bands must not matter."""
+    slopes = torch.tensor(rng.exponential(0.15, len(mel)) * (rng.random(len(mel)) < 0.4)).float()
+    edge = mel[:, :, -_EDGE_BANDS:]
+    edge.sub_(slopes[:, None, None] * torch.arange(_EDGE_BANDS) ** 2 / 3).clamp_(min=_QUIETEST)
+    return mel
 
 
 def teach_listening(
@@ -185,16 +204,23 @@ def teach_listening(
         starts = rng.integers(0, lengths[chosen] - frames + 1)
         partners = [position for position, family in enumerate(chosen) if len(groups[family]) > 1]
         others = [groups[chosen[position]][1:] for position in partners]
-        rows = [groups[family][0] for family in chosen] + [int(rng.choice(o, p=appeal[o] / appeal[o].sum())) for o in others]
+        rows = [groups[family][0] for family in chosen] + [
+            int(rng.choice(o, p=appeal[o] / appeal[o].sum())) for o in others
+        ]
         starts, batch = np.concatenate([starts, starts[partners]]), [excerpts[row] for row in rows]
-        mel = mels.batch(np.array([excerpt.mel for excerpt in batch]), starts, frames).to(device)
+        mel = mels.batch(np.array([excerpt.mel for excerpt in batch]), starts, frames)
+        mel = _with_any_resampler(mel, rng).to(device)
         with mixed_precision(device):
             vectors, step_vectors = audio(mel)
             predicted_steps = scaffold["steps"](step_vectors).float()
         vectors, heard = vectors[:, 0], hearing(vectors[:, 0])
         target = {name: values[rows].to(device) for name, values in targets.items()}
-        positions = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP) + torch.arange(frames // FRAMES_PER_STEP)
-        step_target = target["steps"][torch.arange(len(rows))[:, None], positions.clamp(max=target["steps"].shape[1] - 1)]
+        positions = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP) + torch.arange(
+            frames // FRAMES_PER_STEP
+        )
+        step_target = target["steps"][
+            torch.arange(len(rows))[:, None], positions.clamp(max=target["steps"].shape[1] - 1)
+        ]
         flaws = torch.tensor([FLAWS.index(excerpt.flaw) for excerpt in batch], device=device)
         return (
             1.5 * _regression(heard.aesthetics, target["aesthetics"])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ def fit(
     views = [_as_matrix(weight.detach()) for weight in matrices]
     slower = list(slow.parameters()) if slow else []
     others = [p for p in model.parameters() if p.requires_grad and not any(p is q for q in (*matrices, *slower))]
-    groups = [{"params": others}, {"params": slower, "pace": _SLOW_PACE}]
+    groups: list[dict[str, Any]] = [{"params": others}, {"params": slower, "pace": _SLOW_PACE}]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)]
     if views:
         optimizers.append(torch.optim.Muon(views, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"))

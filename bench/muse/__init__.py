@@ -1,0 +1,1 @@
+"""MUSE (github.com/brandoncarone/MUSE_music_benchmark): ten tasks of music perception."""

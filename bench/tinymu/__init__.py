@@ -1,0 +1,1 @@
+"""The evaluation suite of TinyMU (arXiv 2604.15849)."""

@@ -1,0 +1,44 @@
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import ENVIRONMENT, RATE, write_wav
+from tiny_eval import Scorer
+from tiny_eval.bench import synth
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """The user's own label cache is never touched."""
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["TINY_EVAL_CACHE"] = ENVIRONMENT["TINY_EVAL_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scorer():
+    return Scorer()
+
+
+@pytest.fixture(scope="session")
+def tune():
+    """12 s of stereo, [2, frames]."""
+    return synth.song(2, 12, RATE)
+
+
+@pytest.fixture(scope="session")
+def tune_wav(tmp_path_factory, tune):
+    return write_wav(tmp_path_factory.mktemp("tune") / "tune.wav", tune)

@@ -1,0 +1,230 @@
+"""Audio as people bring it. The files come from the real ffmpeg, and the expected lengths from how they were made."""
+
+import os
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+import soundfile
+
+from support import RATE, ffmpeg, needs_ffmpeg, write_wav
+from tiny_eval import Clip, TinyEvalError, limits
+from tiny_eval.audio import load_mono
+from tiny_eval.decode import decode
+from tiny_eval.settings import FrontEnd
+
+ALIKE = 0.15  # musicality has a deviation of 1 over real clips
+
+
+def samples_of(clip):
+    return np.concatenate([block.samples for block in decode(clip, [])], axis=1)
+
+
+@pytest.fixture(scope="module")
+def burst(tmp_path_factory):
+    """A second of loud noise and then a tone: its first frames mislead a guess from the bit rate."""
+    samples = 0.3 * np.sin(2 * np.pi * 440 * np.arange(12 * RATE) / RATE)
+    samples[:RATE] = np.random.default_rng(0).uniform(-0.8, 0.8, RATE)
+    return write_wav(tmp_path_factory.mktemp("burst") / "burst.wav", [samples, samples])
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        "-f wav -c:a pcm_s24le",
+        "-f wav -c:a pcm_f64le -ar 96000",
+        "-f wav -c:a pcm_s32le -rf64 always",
+        "-f wav -c:a libmp3lame -b:a 256k",
+        "-f w64",
+        "-f aiff",
+        "-f caf",
+        "-f caf -c:a alac",
+        "-f flac -ar 48000",
+        "-f mp3 -b:a 256k",
+        "-f ogg -c:a libvorbis -q:a 8",
+        "-f opus -b:a 192k",
+        "-f ipod -b:a 256k",
+        "-f adts -b:a 256k",
+        "-f webm -c:a libopus -b:a 192k",
+        "-f wav -ac 6",
+        "-f flac -ac 8",
+        "-f wav -ac 1",
+    ],
+)
+def test_every_container_sounds_alike_whatever_the_file_is_named(scorer, tune_wav, tmp_path, encoding):
+    ffmpeg("-i", tune_wav, *encoding.split(), path := tmp_path / "take.mp3")
+    result = scorer.score(path)
+    assert result.seconds == pytest.approx(12, abs=0.1)
+    assert result.warnings == ()
+    assert result.musicality == pytest.approx(scorer.score(tune_wav).musicality, abs=ALIKE)
+    assert scorer.score(path.read_bytes()) == result
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("encoding", ["-c:a pcm_u8", "-ar 8000", "-c:a pcm_mulaw", "-c:a adpcm_ms", "-ar 384000"])
+def test_unusual_wavs_keep_their_length_and_level(tune_wav, tmp_path, encoding):
+    ffmpeg("-i", tune_wav, *encoding.split(), path := tmp_path / "take.wav")
+    ours, original = (load_mono(Clip(file), FrontEnd()) for file in (path, tune_wav))
+    assert len(ours) == pytest.approx(len(original), rel=0.005)
+    assert ours.std() == pytest.approx(original.std(), rel=0.05)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("encoding", ["-q:a 2 -f mp3", "-f flac", "-f wav", "-f aiff", "-f caf", "-f ogg", "-f webm"])
+def test_a_file_written_through_a_pipe_is_heard_to_its_end(scorer, burst, encoding):
+    result = scorer.score(ffmpeg("-i", burst, *encoding.split(), "-"))
+    assert result.seconds == pytest.approx(12, abs=0.1)
+    assert result.warnings == ()
+
+
+@needs_ffmpeg
+def test_length_is_what_was_decoded_not_what_the_bit_rate_suggests(scorer, tmp_path):
+    samples = np.random.default_rng(0).uniform(-0.5, 0.5, 12 * RATE)
+    samples[:RATE] = 0
+    ffmpeg("-i", write_wav(tmp_path / "in.wav", samples), "-q:a", 2, "-write_xing", 0, path := tmp_path / "out.mp3")
+    result = scorer.score(path)
+    assert (round(result.seconds), result.warnings) == (12, ())
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("padding", [b"ID3\3\0\0\0\x12\x27\x60" + bytes(300_000), bytes(500)], ids=["tag", "zeros"])
+def test_what_precedes_the_first_frame_is_not_audio(scorer, burst, tmp_path, padding):
+    bare = ffmpeg("-i", burst, "-b:a", "128k", "-id3v2_version", 0, "-f", "mp3", "-")
+    (path := tmp_path / "take.mp3").write_bytes(padding + bare)
+    assert scorer.score(path) == scorer.score(padding + bare) == scorer.score(bare)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", ["mp3", "m4a", "flac"])
+def test_cover_art_is_passed_over(scorer, tune_wav, tmp_path, suffix):
+    ffmpeg("-f", "lavfi", "-i", "testsrc", "-frames:v", 1, cover := tmp_path / "cover.png")
+    ffmpeg("-i", tune_wav, plain := tmp_path / f"plain.{suffix}")
+    art = ("-map", 0, "-map", 1, "-c:v", "copy", "-disposition:v", "attached_pic")
+    ffmpeg("-i", tune_wav, "-i", cover, *art, covered := tmp_path / f"covered.{suffix}")
+    assert scorer.score(covered) == scorer.score(plain)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", ["mp3", "wav", "flac", "m4a"])
+def test_a_span_is_exactly_that_slice_of_the_whole(burst, tmp_path, suffix):
+    ffmpeg("-i", burst, "-q:a", 5, path := tmp_path / f"take.{suffix}")
+    span = samples_of(Clip(path, start_time=5, end_time=6.5))
+    np.testing.assert_array_equal(span, samples_of(Clip(path))[:, 5 * RATE : int(6.5 * RATE)])
+
+
+@needs_ffmpeg
+def test_blocks_of_a_vbr_mp3_equal_one_whole_read(burst, tmp_path):
+    ffmpeg("-i", burst, "-q:a", 5, path := tmp_path / "take.mp3")
+    whole = np.frombuffer(ffmpeg("-i", path, "-f", "f32le", "-"), np.float32).reshape(-1, 2).T
+    np.testing.assert_allclose(samples_of(Clip(path)), whole, atol=1e-5)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    "encoding",
+    ["-f mp3", "-f flac", "-f wav", "-f aiff", "-f ogg", "-f opus", "-f webm", "-f ipod -movflags faststart"],
+)
+def test_half_a_download_is_scored_with_a_warning(scorer, tune_wav, tmp_path, encoding):
+    ffmpeg("-i", tune_wav, *encoding.split(), path := tmp_path / "whole")
+    result = scorer.score(path.read_bytes()[: path.stat().st_size // 2])
+    assert result.warnings == ("cut_off",)
+    assert 4 < result.seconds < 7
+    assert np.isfinite(result.score)
+
+
+def test_a_wav_whose_header_says_zero_bytes_is_recovered(scorer, tune_wav):
+    data = bytearray(tune_wav.read_bytes())
+    size = data.index(b"data") + 4
+    data[size : size + 4] = bytes(4)
+    assert scorer.score(bytes(data)).score == pytest.approx(scorer.score(tune_wav).score, abs=1e-4)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("suffix", "second"), [("mp3", ""), ("mp3", "-ar 22050 -ac 1"), ("ogg", "")])
+def test_files_joined_by_cat_are_both_heard(scorer, tune_wav, tmp_path, suffix, second):
+    ffmpeg("-i", tune_wav, first := tmp_path / f"1.{suffix}")
+    ffmpeg("-i", tune_wav, *second.split(), other := tmp_path / f"2.{suffix}")
+    assert scorer.score(first.read_bytes() + other.read_bytes()).seconds == pytest.approx(24, abs=0.2)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
+def test_one_impossible_sample_fails_the_clip(scorer, tune, tmp_path, value):
+    samples = tune.copy()
+    samples[1, 200_000] = value
+    with pytest.raises(TinyEvalError, match=r"bad\.wav: holds samples that are NaN"):
+        scorer.score(write_wav(tmp_path / "bad.wav", samples, subtype="FLOAT"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "no such file"),
+        ("folder", "is a folder"),
+        ("pipe", "is a pipe"),
+        (b"", "is empty"),
+        (b"<html>" * 99, "is not audio"),
+    ],
+)
+def test_each_kind_of_bad_path_has_its_own_message(scorer, tmp_path, content, message):
+    path = tmp_path / "take.mp3"
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    elif content:
+        (os.mkdir if content == "folder" else os.mkfifo)(path)
+    with pytest.raises(TinyEvalError, match=rf"take\.mp3: {message}"):
+        scorer.score(path)
+
+
+def test_a_header_without_samples_is_refused(scorer, tmp_path):
+    with pytest.raises(TinyEvalError, match=r"none\.wav: (holds no audio|is not audio)"):
+        scorer.score(write_wav(tmp_path / "none.wav", np.zeros(0)))
+
+
+@pytest.mark.parametrize("name", ["歌 (final) #2.wav", os.fsdecode(b"caf\xe9.wav"), "concat:a|b.wav", "-.wav"])
+def test_any_file_name_opens(scorer, tune_wav, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_bytes(tune_wav.read_bytes())
+    assert scorer.score(name) == scorer.score(tune_wav)
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    ["ffconcat version 1.0\nfile {}\n", "#EXTM3U\n#EXT-X-TARGETDURATION:12\n#EXTINF:12,\n{}\n#EXT-X-ENDLIST\n"],
+)
+def test_a_playlist_never_makes_the_decoder_open_another_file(scorer, tune_wav, monkeypatch, playlist):
+    monkeypatch.chdir(tune_wav.parent)
+    with pytest.raises(TinyEvalError, match="is not audio"):
+        scorer.score(playlist.format(tune_wav.name).encode())
+
+
+def test_channels_that_cancel_score_as_their_music(scorer, tune):
+    opposed, mono = (scorer.score(samples, sample_rate=RATE) for samples in ([tune[0], -tune[0]], tune[0]))
+    assert opposed.score == pytest.approx(mono.score, abs=1e-4)
+
+
+def test_an_hour_is_heard_to_its_end_in_bounded_memory(scorer, tmp_path, tune):
+    with soundfile.SoundFile(path := tmp_path / "hour.flac", "w", 2000, 1) as file:
+        for _ in range(300):
+            file.write(tune[0, :24_000])
+    tracemalloc.start()
+    result = scorer.score(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (round(result.seconds), len(result.windows)) == (3600, 360)
+    assert peak < 30e6  # the hour itself would be 345 MB
+
+
+def test_limits_are_enforced_from_the_header(scorer, tmp_path):
+    with pytest.raises(TinyEvalError, match="65 channels; the limit is 64"):
+        scorer.score(write_wav(tmp_path / "wide.wav", np.zeros((65, 1000))))
+    size = (limits.MAX_AUDIO_SECONDS + 1) * 8000
+    with open(path := tmp_path / "long.wav", "wb") as file:
+        file.write(
+            b"RIFF" + struct.pack("<I8sIHHIIHH4sI", size + 36, b"WAVEfmt ", 16, 1, 1, 8000, 8000, 1, 8, b"data", size)
+        )
+        file.truncate(size + 44)
+    with pytest.raises(TinyEvalError, match="longer than the limit of 6 hours"):
+        scorer.score(path)
+    assert scorer.score(Clip(path, start_time=7200, end_time=7204)).seconds == 4

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal
+
+from support import needs_export
+from tiny_eval import Clip
+from tiny_eval.audio import WindowStream
+from tiny_eval.features import mel_filters, mel_power
+from tiny_eval.settings import FrontEnd
+
+FRONT_END = FrontEnd()
+RATE = FRONT_END.sample_rate
+
+
+def test_mel_power_equals_scipys_transform_through_the_dense_filters(tune):
+    samples, size = tune[0, :50_000], FRONT_END.fft_size
+    transform = signal.ShortTimeFFT(signal.get_window("hann", size), FRONT_END.hop, RATE)
+    power = transform.spectrogram(samples.astype(float), p0=0, p1=len(samples) // FRONT_END.hop, padding="even")
+    np.testing.assert_allclose(mel_power(samples, FRONT_END), power.T @ mel_filters(FRONT_END), rtol=2e-3, atol=1e-6)
+
+
+@needs_export
+@pytest.mark.parametrize(("scale", "norm"), [("htk", None), ("slaney", "slaney")])
+def test_filters_equal_those_of_transformers(scale, norm):
+    from transformers.audio_utils import mel_filter_bank
+
+    ours = mel_filters(FrontEnd(16_000, fft_size=400, mel_bands=40, mel_scale=scale))
+    np.testing.assert_allclose(ours, mel_filter_bank(201, 40, 0, 8000, 16_000, norm, scale), atol=1e-6)
+
+
+@given(st.integers(1, 35 * RATE), st.integers(0, 4 * RATE), st.integers(0, 4 * RATE))
+def test_windows_cover_the_sound_and_none_of_the_silence_around_it(length, before, after):
+    sound = np.linspace(0.1, 0.9, length, dtype=np.float32)
+    stream = WindowStream(Clip(np.pad(sound, (before, after)), RATE), FRONT_END)
+    windows = list(stream)
+    assert stream.seconds == (before + length + after) / RATE
+    assert 0 <= length - round(sum(window.fresh_seconds for window in windows) * RATE) <= RATE / 4
+    for window in windows:
+        first, last = (round(time * RATE) - before for time in (window.start, window.end))
+        assert last - first == min(length, FRONT_END.window_samples)
+        np.testing.assert_array_equal(window.samples[: last - first], sound[first:last])
+
+
+def test_silence_inside_a_track_is_kept():
+    samples = np.zeros(25 * RATE, np.float32)
+    samples[[0, -1]] = 0.5
+    assert [window.fresh_seconds for window in WindowStream(Clip(samples, RATE), FRONT_END)] == [10, 10, 5]
