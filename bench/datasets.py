@@ -66,7 +66,7 @@ class Example:
     def reserved(self) -> str | None:
         """Why this row must not be trained on."""
         if self.split.startswith("test"):
-            return "marked as a test split"
+            return "marked as a test split, by `split` or by their file's name"
         if self.month and "2025-07" <= self.month <= "2025-12":
             return "Music Arena battles of July to December 2025, which MIREX reserves"
         return (

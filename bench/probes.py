@@ -57,9 +57,10 @@ _SAME_SOUND: dict[str, Callable[[Samples], Clip]] = {
     "MP3 at 192 kbit/s": _encoded("libmp3lame", "mp3", 192_000),
     "Opus at 160 kbit/s": _encoded("libopus", "ogg", 160_000, 48_000),
     "1.2 s of silence before": lambda samples: _array(np.pad(samples, (int(1.2 * _SOURCE_RATE), 0))),
-    "5 s of silence after": lambda samples: _array(np.pad(samples, (0, 5 * _SOURCE_RATE))),
+    "1.5 s of silence after": lambda samples: _array(np.pad(samples, (0, int(1.5 * _SOURCE_RATE)))),
 }
 _NO_BETTER: dict[str, Callable[[Samples], Clip]] = {
+    "10 s of silence after": lambda samples: _array(np.pad(samples, (0, 10 * _SOURCE_RATE))),
     "played twice": lambda samples: _array(np.tile(samples, 2)),
     "a 2 s loop of it": lambda samples: _array(
         np.resize(samples[len(samples) // 3 :][: 2 * _SOURCE_RATE], len(samples))

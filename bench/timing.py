@@ -26,8 +26,6 @@ _ONE_THREAD = {
     "MKL_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-# glibc otherwise maps and unmaps each of torch's large buffers, which slows the peers by a third.
-TORCH_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
 class Loaded(Protocol):
@@ -76,7 +74,7 @@ def peak_megabytes() -> float:
 
 
 def measure(system: System, files: Sequence[str], pairs: int) -> dict[str, Any]:
-    environment = {**os.environ, **_ONE_THREAD, **(TORCH_ALLOCATOR if system.is_peer else {})}
+    environment = {**os.environ, **_ONE_THREAD}
     request = pickle.dumps((system.load, list(files), pairs, time.time()))
     child = subprocess.run(
         [sys.executable, "-c", _PROGRAM, *sys.path], input=request, capture_output=True, env=environment

@@ -11,7 +11,7 @@ from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.export import card, package
-from tiny_eval.export.hardware import best_device, fast_dtype
+from tiny_eval.export.hardware import best_device, fast_dtype, keep_freed_memory
 from tiny_eval.export.package import Fidelity
 from tiny_eval.export.parts import Parts
 from tiny_eval.export.student.model import Student
@@ -160,6 +160,7 @@ def _distill(job: Job, folder: Path) -> _Written:
     from tiny_eval.export.training.data import read_training_data
 
     assert job.data
+    keep_freed_memory()
     data, earlier = read_training_data(job.data, job.root), ""
     say(f"Training on the {best_device().type.upper()}. If this is interrupted, the same command resumes it.")
     if job.teacher == OPEN and (job.from_scratch or job.size not in shipped_models()):

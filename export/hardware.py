@@ -1,6 +1,11 @@
 """Where and in what precision torch should work."""
 
+import ctypes
+import platform
+
 import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def best_device() -> torch.device:
@@ -15,3 +20,10 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large buffer back to the kernel, and torch then spends its time on page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 2_000_000_000)

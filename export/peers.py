@@ -14,7 +14,7 @@ from tiny_eval.audio import WindowStream
 from tiny_eval.bench.timing import PROMPT, System
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
-from tiny_eval.export.hardware import best_device, fast_dtype
+from tiny_eval.export.hardware import best_device, fast_dtype, keep_freed_memory
 from tiny_eval.export.teachers import audiobox
 from tiny_eval.export.teachers.open import OpenTeachers
 
@@ -23,6 +23,7 @@ _CPU = torch.device("cpu")
 
 def audiobox_musicality() -> Callable[[Clip], float]:
     """CE + PQ, through the label cache."""
+    keep_freed_memory()
     teachers = OpenTeachers()
     return lambda clip: teachers.enjoyment_and_quality(WindowStream(clip, audiobox.FRONT_END), audiobox.SAMPLE_RATE)
 
@@ -37,6 +38,7 @@ class _LoadedAudiobox:
     """As its package runs it: a clip's windows in one batch, the last one padded."""
 
     def __init__(self, dtype: torch.dtype) -> None:
+        keep_freed_memory()
         self._network = audiobox.Audiobox(dtype)
 
     def score(self, path: str) -> object:
@@ -59,6 +61,7 @@ class _LoadedCmiRm:
     """With soxr in place of resampy, which would add to its time what its authors' resampler does not."""
 
     def __init__(self, folder: Path, dtype: torch.dtype) -> None:
+        keep_freed_memory()
         bundle = _cmi_rm_bundle(folder, _CPU, dtype)
         self._bundle = replace(
             bundle, manifest=replace(bundle.manifest, front_end=replace(bundle.manifest.front_end, resampler="soxr"))

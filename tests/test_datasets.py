@@ -65,7 +65,7 @@ def test_all_test_jsonl(tmp_path):
     assert (pam.dataset, pam.ratings) == ("PAM", {"musicality": 3.5, "alignment": 4})
     assert (battle.dataset, battle.votes, battle.month) == ("MusicArena", {"preference": "B"}, "2025-09")
     assert (odd.votes, odd.unknown_labels) == ({}, ["maybe"])
-    assert pam.reserved == "marked as a test split"
+    assert pam.reserved.startswith("marked as a test split")
 
 
 def test_cmi_pref_from_the_hub_in_both_namings(tmp_path):

@@ -256,7 +256,7 @@ def test_the_listener_hears_which_lines_are_there(extended, tmp_path, scorer):
 )
 def test_node_matches_python(extended, tmp_path, scorer, rate, seconds, prompt, tolerance):
     sound = synth.song(2, 23, rate)[:, : int(seconds * rate)]
-    path = write_wav(tmp_path / "take.wav", np.pad(sound, ((0, 0), (rate // 2, rate))), rate)
+    path = write_wav(tmp_path / "take.wav", np.pad(sound, ((0, 0), (rate // 2, 4 * rate))), rate)
     printed = subprocess.check_output(["node", ROOT / "integrations/node/score.js", extended, path, prompt])
     expected = scorer.score(path, prompt)
     assert json.loads(printed) == pytest.approx(

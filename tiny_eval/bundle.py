@@ -19,6 +19,7 @@ from tiny_eval.text import TextEncoder, load_tokenizer, sung_lines
 if TYPE_CHECKING:
     from tiny_eval.lyrics import Listener
 
+_FREE_SILENCE_SECONDS = 3.0  # a lead-in and a tail; beyond that, going quiet must cost a generator something
 _ABOVE_FLOOR = 0.01  # what the worst sound keeps over silence
 
 
@@ -115,7 +116,12 @@ class Bundle:
         windows = tuple(
             WindowScore(*span, *figures(*row)) for span, row in zip(encoding.spans, per_window, strict=False)
         )
-        return Score(*figures(*outputs["scores"].tolist()), encoding.seconds, warnings, windows, lyrics_match, lines)
+        musicality, alignment = outputs["scores"].tolist()
+        if calibration.dead_air is not None:
+            heard = float(encoding.weights.sum())
+            dead = max(0.0, encoding.seconds - heard - _FREE_SILENCE_SECONDS)
+            musicality -= dead / (dead + heard) * max(0.0, musicality - calibration.dead_air)
+        return Score(*figures(musicality, alignment), encoding.seconds, warnings, windows, lyrics_match, lines)
 
     def compare(self, a: Score, b: Score) -> Comparison:
         # Both orders compute the same number from 0.5 to 1, and 1 minus such a number is exact.

@@ -183,5 +183,5 @@ def run(program: Typer = app) -> NoReturn:
     except TinyEvalError as error:
         say(f"error: {error}")
     except OSError as error:
-        say(f"error: {error.filename or 'the output'}: {error.strerror or error}")
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
     _leave(2)

@@ -49,6 +49,7 @@ class Calibration:
     slope: float  # P(A preferred) = sigmoid(slope * (score_a - score_b))
     method: str
     floor: float | None = None  # what silence gets; nothing else scores as low
+    dead_air: float | None = None  # the musicality of silence at a clip's ends, once there is more than a little
     percentiles: dict[str, float] = field(default_factory=dict)  # of the score over the reference clips
 
 

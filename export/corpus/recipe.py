@@ -175,9 +175,10 @@ def score_families(read: Reader, sound_fonts: list[Path], most: int, work: Work,
 
 def improvised_families(read: Reader, sound_fonts: list[Path], work: Work, rng: Generator) -> Iterator[Family]:
     """A composer's passage against weak composers' attempts at it, all by one player."""
-    for passage in _passages(read(rng), 7, 3 * scores.SECONDS, rng):
+    for index, passage in enumerate(_passages(read(rng), 7, 3 * scores.SECONDS, rng)):
         render, perform, clean = _studio(sound_fonts, rng), improvise.performer(rng), scores.excerpt(passage, 0)
-        family = [Excerpt(render(perform(clean)), {"instruments": clean.instruments, "voice": False, "teach": False})]
+        known = {"instruments": clean.instruments, "voice": False, "teach": index == 0}
+        family = [Excerpt(render(perform(clean)), known)]
         for kind in rng.choice(list(improvise.COMPOSERS), 2, replace=False):
             attempt = improvise.COMPOSERS[kind](passage, strength := round(rng.random(), 2), rng)
             family.append(Excerpt(render(perform(attempt)), {"flaw": str(kind), "strength": strength, "teach": False}))

@@ -9,6 +9,7 @@ from tiny_eval.export.student.hearing import TRAITS, Hearing
 
 _VAGUENESS = 0.4  # a prompt whose vector is this short says little, and counts for little
 _LYRICS_MEANING = 0.1  # what words say about a song's style, beside what the prompt says
+_FUSION_GAIN = 3.0  # brings unit vectors' small entries towards the size of the audio vector's
 
 
 def direction(vectors: Tensor, softness: float = 1e-3) -> Tensor:
@@ -70,7 +71,8 @@ class Head(nn.Module):
         scores = torch.stack([heard.quality, alignment], dim=1) * self.score_scale + self.score_offset
         if self.fusion is None:
             return scores
-        parts = [part.expand(vectors.shape[0], -1) for part in (vectors, *asked, fit, likeness)]
+        context = (*(_FUSION_GAIN * part for part in asked), _FUSION_GAIN**2 * fit, _FUSION_GAIN**2 * likeness)
+        parts = [part.expand(vectors.shape[0], -1) for part in (vectors, *context)]
         return scores + self.fusion(torch.cat(parts, dim=1))
 
     def forward(

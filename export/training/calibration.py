@@ -28,6 +28,7 @@ ALIGNMENT_WEIGHT = 0.2
 _ASSUMED_AGREEMENT = 0.67
 _PERCENTILES = (1, 3, 10, 25, 50, 75, 90, 99)
 _DEVIATIONS_TO_FLOOR = 10
+_DEVIATIONS_TO_DEAD_AIR = 2.5  # where Audiobox puts silence
 _BATCH = 64
 
 
@@ -77,7 +78,8 @@ def with_reference(calibration: Calibration, scores: Array) -> Calibration:
     totals = overall(calibration, scores)
     floor = min(float(values.mean() - _DEVIATIONS_TO_FLOOR * max(values.std(), 0.5)) for values in (totals, *scores.T))
     percentiles = {str(rank): round(float(np.percentile(totals, rank)), 2) for rank in _PERCENTILES}
-    return replace(calibration, floor=float(round(floor)), percentiles=percentiles)
+    dead_air = round(float(scores[:, 0].mean() - _DEVIATIONS_TO_DEAD_AIR * scores[:, 0].std()), 2)
+    return replace(calibration, floor=float(round(floor)), dead_air=dead_air, percentiles=percentiles)
 
 
 def assumed_calibration(scores: Array, prompts: Sequence[str]) -> Calibration:

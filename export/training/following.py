@@ -134,6 +134,13 @@ def follow_teacher(learner: Learner, lessons: Sequence[Lesson], steps: int, chec
     for parameter in scaffold.parameters():
         nn.init.zeros_(parameter)
 
+    with torch.no_grad():  # start from the best straight line between the student's scores and the teacher's
+        sample = range(0, len(lessons), 1 + len(lessons) // 64)
+        ours = learner([query for row in sample for query in lessons[row].queries], np.random.default_rng(0))[0]
+        theirs, centred = (scores[sample].flatten(0, 1) - centre) / spread, ours - ours.mean(dim=0)
+        slope = (centred * theirs).mean(dim=0) / (centred.var(dim=0) + 1e-6)
+        student.head.rescale(slope, -slope * ours.mean(dim=0))
+
     def loss(rng: Generator) -> Tensor:
         rows = rng.permutation(len(lessons))[:CLIPS_PER_BATCH]
         predicted, vectors, meanings = learner([query for row in rows for query in lessons[row].queries], rng)

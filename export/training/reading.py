@@ -23,8 +23,8 @@ from tiny_eval.export.training import lexicon
 from tiny_eval.export.training.loop import fit
 from tiny_eval.export.training.style import StyleSpace, fit_style
 
-_RIDGE = 0.7
-_ENCODER_SHARE = 0.5  # of a caption's target; the lexicon gives the rest
+_RIDGE = 3.0
+_ENCODER_SHARE = 0.35  # of a caption's target; the lexicon gives the rest
 _RARE_WORD_WEIGHT = 0.5
 _CONTRAST_WEIGHT = 0.05
 _COMPOSED_PROMPTS = 30_000

@@ -17,8 +17,8 @@ from tiny_eval.graph import Array
 _SHOWN_FACETS = ("genre", "instrument", "mood")
 _FACET_WEIGHTS = {"genre": 1.2, "style": 1.0, "instrument": 0.8, "voice": 1.0, "mood": 0.6, "tempo": 0.6}
 _TEMPO_WEIGHT = 0.8
-_WHITENING = 0.3  # 0 leaves the commonest differences in charge; 0.5 makes all directions count alike
-_EMPHASIS = {"tags": 1.0, "embedding": 1.0, "instruments": 5.0, "voice": 8.0, "tempo": 6.0}
+_WHITENING = 0.42  # 0 leaves the commonest differences in charge; 0.5 makes all directions count alike
+_EMPHASIS = {"tags": 1.0, "embedding": 2.0, "instruments": 2.0, "voice": 8.0, "tempo": 10.0}
 _VOICE = TAGS + TAG_EMBEDDING + len(INSTRUMENTS)  # its index among the traits
 
 

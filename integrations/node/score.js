@@ -66,6 +66,9 @@ const { scores } = await head.run({
 });
 const isSilent = weights.data[0] === 0;
 const floored = (value) => (isSilent ? calibration.floor : Math.max(value, calibration.floor + 0.01));
-const [musicality, alignment] = scores.data;
+const heard = weights.data.reduce((sum, seconds) => sum + seconds);
+const dead = Math.max(0, samples.length / frontEnd.sample_rate - heard - 3);  // three seconds of silence are free
+const musicality = scores.data[0] - (dead / (dead + heard)) * Math.max(0, scores.data[0] - calibration.dead_air);
+const alignment = scores.data[1];
 const score = calibration.musicality_weight * musicality + calibration.alignment_weight * alignment;
 console.log(JSON.stringify({ score: floored(score), musicality: floored(musicality), alignment: floored(alignment) }));
