@@ -55,9 +55,8 @@ class Example:
             return f"{period[1]}-{_MONTHS.index(period[2]) + 1:02d}"
         if self.dataset != "MusicArena":
             return None
-        if isinstance(
-            seconds := row.get("timestamp") or Row(row.get("vote") or {}).get("preference_time"), int | float
-        ):
+        seconds = row.get("timestamp") or row.inside("vote").get("preference_time")
+        if isinstance(seconds, int | float) and 1e9 < seconds < 1e13:
             return layouts.month_of(seconds)
         date = _ARENA_CONFIG.search(f"{row.get('date', 'timestamp')} {place}")
         return f"{date[1]}-{date[2]}" if date else None
@@ -77,12 +76,15 @@ class Example:
 
     def confidence(self, task: str) -> float | None:
         row = self.row
-        return number(row.get(f"confidence_preference-{task}") or _nested_vote(row, task).get("confidence"))
+        return number(
+            row.get(f"confidence_preference-{task}")
+            or _nested_votes(row).inside(_NESTED_VOTES.get(task, "")).get("confidence")
+        )
 
     @property
     def generators(self) -> tuple[Any, Any]:
         def generator(side: str) -> Any:
-            key = Row(self.row.get(f"{side}_metadata") or {}).get("system_key") or {}
+            key = self.row.inside(f"{side}_metadata").inside("system_key")
             return self.row.get(f"model_{side}", f"system_{side}") or key.get("system_tag")
 
         return generator("a"), generator("b")
@@ -110,14 +112,13 @@ def number(value: object) -> float | None:
     return parsed if abs(parsed) < float("inf") else None
 
 
-def _nested_vote(row: Row, task: str) -> dict[str, Any]:
+def _nested_votes(row: Row) -> Row:
     """On CMI-Pref rows `preference` is an object with a vote for each question."""
-    votes = row.get("preference")
-    return (votes.get(_NESTED_VOTES.get(task)) if isinstance(votes, dict) else None) or {}
+    return row.inside("preference")
 
 
 def _dataset(row: Row, fields: dict[str, Any], fallback: str) -> str:
-    if fields.get("source") == "SongEval" or row.names("annotation"):
+    if fields.get("source") == "SongEval" or isinstance(row.get("annotation"), list):
         return "SongEval"
     if official := official_dataset(fields):
         return official
@@ -132,13 +133,14 @@ def _example(record: Record, root: Path, name: str) -> Example:
     row, request = Row(record.fields), parse_request(record, root)
     example = Example(request, _dataset(row, record.fields, name))
     for task, names in VOTE_FIELDS.items():
-        vote = row.get(*names) or _nested_vote(row, task).get("preference")
+        vote = row.get(*names) if row.get(*names) is not None else _nested_votes(row).get(_NESTED_VOTES.get(task, ""))
         vote = vote.get("preference") if isinstance(vote, dict) else vote
         if (spelling := str(vote).strip().lower()) in _SIDES:
             example.votes[task] = _SIDES[spelling]
         elif vote is not None:
             example.unknown_labels.append(str(vote))
-    raters = [number(Row(rater).get("Musicality")) for rater in row.get("annotation") or () if isinstance(rater, dict)]
+    annotations = row.get("annotation") if example.dataset == "SongEval" else None
+    raters = [number(Row(rater).get("Musicality")) for rater in annotations or () if isinstance(rater, dict)]
     if given := [rating for rating in raters if rating is not None]:
         example.ratings["musicality"] = statistics.mean(given)
     for task, names in RATING_FIELDS.items():

@@ -15,6 +15,7 @@ from tiny_eval.folders import find_requests, is_audio
 from tiny_eval.records import Record, field_key, open_text, read_records
 from tiny_eval.request import AUDIO_COLUMNS, Row, default_root
 from tiny_eval.settings import cache_folder
+from tiny_eval.terminal import say
 
 Rooted = Iterator[tuple[Record, Path]]  # each record, with the folder that its relative paths start from
 
@@ -60,6 +61,7 @@ def records(path: Path) -> Rooted:
     tables = [file for suffix in _ROW_SUFFIXES[:-1] for file in _files(path, f"*{suffix}") if _names_audio(file)]
     manifests = [file for file in tables if file.stem.startswith(("metadata", "all_")) or _SPLIT_WORD.search(file.stem)]
     if manifests or shards:
+        say(f"Reading {', '.join(str(file.relative_to(path)) for file in (manifests or shards)[:10])}.")
         return (rooted for file in manifests or shards for rooted in _rows(file))
     return _audio_files(path)
 

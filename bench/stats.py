@@ -82,7 +82,7 @@ def pair_share(wins: Array, counts: Array) -> Estimate:
 def agreement_within_groups(scores: Sequence[float], ratings: Sequence[float], groups: Sequence[object]) -> Estimate:
     """The share of pairs within a group that the scores order as the ratings do."""
     x, y, labels = np.asarray(scores), np.asarray(ratings), np.unique(list(map(str, groups)), return_inverse=True)[1]
-    counted = (labels[:, None] == labels) & (y[:, None] > y)
+    counted = (labels[:, None] == labels) & (y[:, None] > y) & np.array([group is not None for group in groups])
     return pair_share(credit(x[:, None] - x) * counted, counted.astype(float))
 
 

@@ -154,3 +154,7 @@ def test_muse_reads_a_checkout_without_running_it_and_reports_what_is_missing(tm
     assert [rows["oddballs"][key] for key in ("n", "missing", "accuracy")] == ["0", "1", ""]
     shutil.rmtree(tmp_path / "Gemini")
     assert "holds no MUSE trials" in run("bench", "muse", tmp_path, "--out", tmp_path, status=2).stderr
+
+
+def test_clips_without_a_group_are_not_a_group():
+    assert stats.agreement_within_groups([1, 2, 3, 4], [1, 2, 4, 3], ["a", "a", None, None]).n == 1

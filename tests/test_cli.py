@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import COMMAND, ENVIRONMENT, ROOT, TAKES, parse, run, write_rows
+from support import COMMAND, ENVIRONMENT, ROOT, TAKES, parse, run, write_rows, write_wav
 
 PAIRS = ROOT / "examples" / "pairs.jsonl"
 BAND = TAKES / "band.mp3"
@@ -85,6 +85,7 @@ def test_a_bad_row_fails_alone(tmp_path, scorer):
         (["score", PAIRS, "--device", "cuda"], "CUDA"),
         (["score", PAIRS, "-o", "/dev/full"], "No space left"),
         (["score", PAIRS, "-o", "no/such/folder.jsonl"], "does not exist"),
+        (["rank", "nowhere"], "no such file or folder"),
         (["rank", ROOT / "docs"], "holds no audio files"),
         (["rank", BAND, "--lyrics", "gone.txt"], "gone.txt: cannot be read"),
         (["rank", BAND, "--ref-audio", "gone.wav"], "gone.wav: no such file"),
@@ -153,10 +154,13 @@ def test_ctrl_c_keeps_the_earlier_result_and_the_run_resumes(tmp_path):
     with start("score", rows, "-o", out, "--jobs", 2) as process:
         workers = wait_for(lambda: children(process.pid))
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (130, "Interrupted.\n")
+        assert process.wait() == 130
+        assert "out.jsonl.partial; add --resume" in process.stderr.read()
     assert out.read_text() == "earlier\n"
     assert not any(map(is_running, workers))
     assert 0 < len(parse(partial.read_text())) < 250
+    run("score", "typo.jsonl", "-o", out, status=2)
+    assert partial.exists()
     run("score", rows, "-o", out, "--resume")
     assert [row["sample_id"] for row in parse(out.read_text())] == list(range(1, 251))
 
@@ -252,3 +256,26 @@ def test_a_terminal_gets_a_table_in_which_names_stay_text(tmp_path):
     shown = os.read(screen, 10_000).decode()
     assert "musicality" in shown
     assert "[red]a\\x1b[2J.mp3" in shown
+
+
+def test_resume_never_takes_up_an_older_runs_rows_or_too_few_columns(tmp_path):
+    singles, out = write_rows(tmp_path / "rows.jsonl", [{"audio": BAND}]), tmp_path / "out.csv"
+    (stale := tmp_path / "out.csv.partial").write_text("sample_id,old")
+    run("score", singles, "-o", out)
+    assert not stale.exists()
+    assert "has no column preferred_candidate" in run("score", PAIRS, "-o", out, "--resume", status=2).stderr
+
+
+def test_output_to_dev_stdout_appends_where_the_shell_does(tmp_path):
+    (log := tmp_path / "log.jsonl").write_text("{}\n")
+    with log.open("a") as file:
+        start("score", PAIRS, "-o", "/dev/stdout", stdout=file, stderr=None).wait()
+    assert len(parse(log.read_text())) == 4
+
+
+def test_a_report_is_written_past_a_closed_pipe_and_its_copies_are_not_takes(tmp_path, tune):
+    write_wav(tmp_path / "double.wav", tune, subtype="DOUBLE")  # browsers cannot play it
+    with start("rank", tmp_path, "--report", tmp_path / "page.html") as process:
+        process.stdout.close()
+    assert 'src="page.tiny-eval-audio/' in (tmp_path / "page.html").read_text()
+    assert len(parse(run("rank", tmp_path).stdout)) == 1

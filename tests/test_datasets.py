@@ -179,3 +179,15 @@ def test_a_pointer_in_place_of_parquet_is_named(tmp_path):
     place(tmp_path, "train.parquet", "version https://git-lfs.github.com/spec/v1")
     with pytest.raises(TinyEvalError, match="Git LFS"):
         read_examples(tmp_path)
+
+
+def test_a_users_own_fields_are_not_taken_for_a_published_sets(tmp_path):
+    pair = {"audio_a": "a", "audio_b": "b"}
+    rows = [{"audio": "a", "rating": 3, "annotation": "too loud"}, pair | {"preference": 0}]
+    rows += [
+        pair | {"battle_uuid": "x", "vote": "A", "a_metadata": 5},
+        pair | {"preference": {"music_quality": "model_a"}},
+    ]
+    rated, numbered, battle, nested = read_examples(write_rows(tmp_path / "mine.jsonl", rows))
+    assert (rated.dataset, numbered.unknown_labels, nested.votes) == ("mine", ["0"], {"musicality": "A"})
+    assert (battle.votes, battle.month, battle.generators) == ({"preference": "A"}, None, (None, None))

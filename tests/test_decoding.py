@@ -48,6 +48,7 @@ def burst(tmp_path_factory):
         "-f ipod -b:a 256k",
         "-f adts -b:a 256k",
         "-f webm -c:a libopus -b:a 192k",
+        "-f webm -b:a 192k -output_ts_offset 5",
         "-f wav -ac 6",
         "-f flac -ac 8",
         "-f wav -ac 1",
@@ -72,9 +73,14 @@ def test_unusual_wavs_keep_their_length_and_level(tune_wav, tmp_path, encoding):
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("encoding", ["-q:a 2 -f mp3", "-f flac", "-f wav", "-f aiff", "-f caf", "-f ogg", "-f webm"])
-def test_a_file_written_through_a_pipe_is_heard_to_its_end(scorer, burst, encoding):
-    result = scorer.score(ffmpeg("-i", burst, *encoding.split(), "-"))
+@pytest.mark.parametrize(
+    "encoding", ["-q:a 2 -f mp3", "-f flac", "-f wav", "-f aiff", "-f caf", "-f ogg", "-f webm", "-f w64"]
+)
+@pytest.mark.filterwarnings("error")
+def test_a_file_written_through_a_pipe_is_heard_to_its_end(scorer, burst, tmp_path, encoding):
+    (path := tmp_path / "piped").write_bytes(ffmpeg("-i", burst, *encoding.split(), "-"))
+    result = scorer.score(path)
+    assert result == scorer.score(path.read_bytes())
     assert result.seconds == pytest.approx(12, abs=0.1)
     assert result.warnings == ()
 

@@ -115,7 +115,7 @@ def test_a_reference_favours_its_like(scorer):
 
 
 def test_describe_hears_the_examples(scorer):
-    piano = scorer.describe(PIANO, labels=["heavy metal", "classical", "techno"])
+    piano = scorer.describe(PIANO, labels=iter(["heavy metal", "classical", "techno", "classical"]))
     assert next(iter(piano.labels)) == "classical"
     assert sum(piano.labels.values()) == pytest.approx(1, abs=0.01)
     assert next(iter(piano.voice)) == "instrumental"

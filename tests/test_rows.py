@@ -90,9 +90,21 @@ def test_a_comma_outside_quotes_is_an_error_not_a_shifted_row(tmp_path):
     assert good.audio == "b"
 
 
-def test_an_unclosed_quote_does_not_swallow_rows_in_silence(tmp_path):
-    (bad,) = read(tmp_path, "r.csv", 'audio,prompt\na,"slow\nb,fast\n')
-    assert "line 2: cannot be read up to line 3" in bad.error
+def test_a_stray_quote_costs_only_its_own_line(tmp_path):
+    bad, *good = read(tmp_path, "r.csv", 'audio,prompt\na,"slow\nb,fast\nc,"rock, loud"\nd,pop\n')
+    assert "line 2: cannot be read" in bad.error
+    assert [(request.audio, request.prompt) for request in good] == [("b", "fast"), ("c", "rock, loud"), ("d", "pop")]
+
+
+def test_quotes_in_a_plain_tsv_never_join_rows_yet_a_spreadsheets_do(tmp_path):
+    plain = read(tmp_path, "r.tsv", 'id\tprompt\taudio\n1\t"dreamy\ta\n2\tpop\tb\n3\tdisco 12"\tc\n')
+    assert [(request.prompt, request.audio) for request in plain] == [
+        ('"dreamy', "a"),
+        ("pop", "b"),
+        ('disco 12"', "c"),
+    ]
+    (saved,) = read(tmp_path, "r.tsv", 'audio\tlyrics\na\t"one\ntwo"\n')
+    assert saved.lyrics == "one\ntwo"
 
 
 def test_a_tsv_prompt_may_open_with_a_quotation(tmp_path):

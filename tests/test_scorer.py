@@ -1,5 +1,6 @@
 """The Python API, on the shipped model."""
 
+import io
 import json
 import multiprocessing
 import pickle
@@ -67,6 +68,8 @@ def test_a_tensor_with_gradients_is_an_array(scorer, tune):
         (lambda s: s.score(np.ones((3, 2, 9000)), sample_rate=RATE), "pass one clip"),
         (lambda s: s.score(np.ones(9000), sample_rate=44.1), "sample rate is 44.1 Hz"),
         (lambda s: s.score(np.ones(0), sample_rate=RATE), "holds no audio"),
+        (lambda s: s.score(io.BytesIO()), "not BytesIO"),
+        (lambda s: Clip(FILES[0], start_time="1:30"), "must be numbers"),
         (lambda s: s.score(None), "must be a path"),
         (lambda s: s.score(FILES[0], 5), "prompt must be a string"),
         (lambda s: s.score(Clip(FILES[0], start_time=99)), "no audio from start_time 99"),
@@ -133,3 +136,14 @@ def test_a_broken_bundle_is_named(tmp_path, name, content, message):
     (shutil.copytree(shipped_models()["nano"], tmp_path / "bundle") / name).write_text(content)
     with pytest.raises(TinyEvalError, match=message):
         Scorer(tmp_path / "bundle")
+
+
+def test_a_generator_may_reuse_its_buffer(scorer, tune):
+    parts = [tune[0, second * RATE :][: 4 * RATE] for second in range(6)]
+
+    def refilled():
+        buffer = np.empty(4 * RATE, np.float32)
+        for buffer[:] in parts:
+            yield Clip(buffer)
+
+    assert scorer.score_many(refilled(), sample_rate=RATE) == scorer.score_many(parts, sample_rate=RATE)

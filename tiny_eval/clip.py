@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from tiny_eval.errors import TinyEvalError
@@ -32,7 +33,9 @@ class Clip:
     end_time: float | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.start_time < float("inf"):
+        if not isinstance(self.start_time, Real) or not isinstance(self.end_time, Real | None):
+            raise TinyEvalError(f"{self.name}: start_time and end_time must be numbers of seconds")
+        if not 0 <= float(self.start_time) < float("inf"):
             raise TinyEvalError(f"{self.name}: start_time is {self.start_time}; give seconds from the start, 0 or more")
         if self.end_time is not None and not self.end_time > self.start_time:
             raise TinyEvalError(f"{self.name}: end_time {self.end_time} is not after start_time {self.start_time}")

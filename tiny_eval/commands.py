@@ -78,7 +78,12 @@ def score(source: str, root: Path | None, bundle: Bundle, output: Output, jobs: 
     columns = score_columns(1 in kinds, 2 in kinds, bundle.manifest.lyrics_listener is not None)
     with closing(score_requests(bundle, remaining, jobs)) as outcomes:
         rows = (score_row(bundle, outcome) for outcome in _tracked(outcomes, output, total))
-        return _emit(rows, output, columns, 1 if source == STANDARD_INPUT else _ROWS_PER_TABLE)
+        try:
+            return _emit(rows, output, columns, 1 if source == STANDARD_INPUT else _ROWS_PER_TABLE)
+        except KeyboardInterrupt:
+            if output.unfinished_file:
+                say(f"The finished rows are in {output.unfinished_file}; add --resume to the same command to go on.")
+            raise
 
 
 def _read_lyrics(path: Path) -> str:
@@ -114,12 +119,14 @@ def rank(
                 ranked.append((outcome.scores[0].score, score_row(bundle, outcome), outcome if report else None))
     ranked = sorted(ranked, key=lambda entry: -entry[0])[:top_k]
     rows = [*(row for _, row, _ in ranked), *(score_row(bundle, failure) for failure in failures)]
-    status = _emit(rows, output, score_columns(True, False, bundle.manifest.lyrics_listener is not None), len(rows))
-    if report and ranked:
-        from tiny_eval.report import write_report
+    columns = score_columns(True, False, bundle.manifest.lyrics_listener is not None)
+    try:
+        return _emit(rows, output, columns, len(rows))
+    finally:  # a reader such as `head` may close the pipe
+        if report and ranked:
+            from tiny_eval.report import write_report
 
-        write_report(report, bundle, [take for _, _, take in ranked if take], failures)
-    return status
+            write_report(report, bundle, [take for _, _, take in ranked if take], failures)
 
 
 def describe_files(places: list[str], labels: list[str], bundle: Bundle, output: Output, jobs: int | None) -> int:

@@ -6,7 +6,8 @@ libsndfile's compressed decoders drop parts of ordinary MP3s without a word, and
 
 import re
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,17 +76,21 @@ def _to_float(samples: NDArray[np.generic]) -> NDArray[np.float32]:
     return scaled - 1 if samples.dtype.kind == "u" else scaled
 
 
-def _array_blocks(clip: Clip) -> Iterator[Block]:
-    source = clip.source
-    if hasattr(source, "detach"):  # a torch tensor, perhaps on a GPU, in bf16 or with gradients
-        source = source.detach().cpu()
-        source = source.float() if source.is_floating_point() else source
+def as_array(source: Any) -> NDArray[Any]:
+    values = source
+    if hasattr(source, "is_floating_point"):  # a torch tensor, perhaps on a GPU, in bf16 or with gradients
+        values = (source.float() if source.is_floating_point() else source).detach().cpu()
     try:
-        samples = np.asarray(source)
+        samples = np.asarray(values)
     except ValueError:
         samples = np.asarray(None)
     if samples.dtype.kind not in "fiu" or samples.ndim == 0:
         raise TinyEvalError(f"audio must be a path, a URL, bytes or an array of samples, not {type(source).__name__}")
+    return samples
+
+
+def _array_blocks(clip: Clip) -> Iterator[Block]:
+    samples = as_array(clip.source)
     if clip.sample_rate is None:
         raise TinyEvalError(f"{clip.name}: has no sample rate; pass sample_rate")
     if samples.dtype.kind != "f" and samples.itemsize == 8:
@@ -117,12 +122,24 @@ def _file_blocks(clip: Clip, warnings: list[str]) -> Iterator[Block]:
             yield from _compressed_blocks(clip, file, warnings)
 
 
+class _ForgivingFile:
+    """A placeholder size makes libsndfile seek to nowhere, and an error in its callback would print a traceback."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.tell, self.read = file, file.tell, file.read
+        self.readinto = file.readinto  # type: ignore[attr-defined]
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        with suppress(OSError, OverflowError, ValueError):
+            self._file.seek(offset, whence)
+
+
 def _open_uncompressed(file: BinaryIO) -> "soundfile.SoundFile | None":
     """None for a compressed payload, and for the zero length that a WAV written through a pipe may claim."""
     import soundfile
 
     try:
-        sound = soundfile.SoundFile(file)
+        sound = soundfile.SoundFile(_ForgivingFile(file))
     except soundfile.LibsndfileError:
         return None
     if sound.frames and sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE")):
@@ -145,18 +162,27 @@ def _uncompressed_blocks(clip: Clip, sound: "soundfile.SoundFile", warnings: lis
         yield Block(_to_float(samples.T), sound.samplerate)
 
 
-def _compressed_blocks(clip: Clip, file: BinaryIO, warnings: list[str]) -> Iterator[Block]:
+def _open_container(clip: Clip, file: BinaryIO) -> "av.container.InputContainer":
     import av
 
     options = {"format_whitelist": _SELF_CONTAINED_FORMATS, "protocol_whitelist": "none"}
     try:
-        container = av.open(file, "r", container_options=options, metadata_errors="replace")
+        return av.open(file, "r", container_options=options, metadata_errors="replace")
     except (av.FFmpegError, OSError):
         raise TinyEvalError(
             f"{clip.name}: is not audio in a known format, or is too damaged to open; "
             "export it again as WAV, FLAC, MP3, Ogg, Opus or M4A"
         ) from None
-    with container:
+
+
+def container_and_codec(clip: Clip) -> tuple[str, str]:
+    """FFmpeg's names for them, of a clip that is known to decode."""
+    with clip.open() as file, _open_container(clip, file) as container:
+        return container.format.name.partition(",")[0], container.streams.audio[0].codec.canonical_name
+
+
+def _compressed_blocks(clip: Clip, file: BinaryIO, warnings: list[str]) -> Iterator[Block]:
+    with _open_container(clip, file) as container:
         stream = next(iter(container.streams.audio), None)
         if stream is None or stream.codec_context is None:
             raise TinyEvalError(f"{clip.name}: has no audio track that can be decoded")
@@ -180,11 +206,12 @@ def _promised_seconds(container: "av.container.InputContainer", stream: "av.Audi
     """The length that the header states, or 0 where FFmpeg only guesses it from the bit rate."""
     kind = container.format.name
     # FFmpeg gives an MP3 a start time only when it has found the Xing header, which counts the frames.
-    if kind in ("aac", "ac3", "eac3", "wav") or (kind == "mp3" and not stream.start_time):
+    if kind in ("aac", "ac3", "eac3", "wav", "w64") or (kind == "mp3" and not stream.start_time):
         return 0.0
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0.0
+    # Matroska states when its last stream ends, and it may start late.
+    return ((container.duration or 0) - (container.start_time or 0)) / 1e6 if len(container.streams) == 1 else 0.0
 
 
 def _ogg_ends(file: BinaryIO) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tiny_eval.clip import Clip
+from tiny_eval.clip import Clip, is_url
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.request import Failure, Request
 
@@ -13,6 +13,7 @@ AUDIO_SUFFIXES = frozenset(
     ".aac .aif .aifc .aiff .ape .au .bwf .caf .flac .m4a .m4b .mka .mp2 .mp3 .mp4 .oga .ogg .opus .rf64 .w64 .wav "
     ".wave .weba .webm .wma .wv".split()
 )
+REPORT_AUDIO_SUFFIX = ".tiny-eval-audio"  # of the folder where a report keeps its copies of takes
 _AUDIO_START = re.compile(
     rb"RIFF....WAVE|RF64|FORM....AIF[FC]|caff|fLaC|OggS|ID3[\2-\4]|....ftypM4A|\xff[\xfb\xf3]", re.S
 )
@@ -45,7 +46,7 @@ def _walk(folder: str) -> Iterator[str | OSError]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = _in_natural_order(folders)
+        folders[:] = [name for name in _in_natural_order(folders) if not name.endswith(REPORT_AUDIO_SUFFIX)]
         yield from (path for name in _in_natural_order(names) if is_audio(Path(path := os.path.join(parent, name))))
     yield from errors
 
@@ -53,6 +54,8 @@ def _walk(folder: str) -> Iterator[str | OSError]:
 def find_requests(places: Iterable[str], prompt: str = "", lyrics: str = "") -> list[Request | Failure]:
     """A file that is named is always tried; in a folder, what is not audio is passed over."""
     places = list(places)
+    if not any(is_url(place) or os.path.exists(place) for place in places):
+        raise TinyEvalError(f"{places[0]}: no such file or folder")
     found: dict[object, Request | Failure] = {}
     for place in places:
         for item in _walk(place) if os.path.isdir(place) else [place]:

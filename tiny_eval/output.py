@@ -15,6 +15,7 @@ from tiny_eval.errors import TinyEvalError
 from tiny_eval.folders import is_audio
 from tiny_eval.request import SampleId
 from tiny_eval.rows import DelimitedWriter, JsonLinesWriter, OutputRow, Writer, one_line, spreadsheet_cell
+from tiny_eval.terminal import say
 
 DELIMITERS = {"csv": ",", "tsv": "\t"}
 
@@ -43,13 +44,14 @@ class Output:
     def __init__(
         self, path: Path | None, format: str | None, inputs: Iterable[str | Path], resume: bool = False
     ) -> None:
-        path = None if path == Path("-") else path
+        path = None if path in (Path("-"), Path("/dev/stdout")) else path
         suffix = path.suffix.lower()[1:] if path else ""
         self.format = format or (suffix if suffix in DELIMITERS else "jsonl")
         self.as_table = path is None and format is None and sys.stdout.isatty()
         self.streams_to_terminal = path is None and format is not None and sys.stdout.isatty()
         self.scored = self.failed = 0
         self._path = self._writing = path
+        self._partial: Path | None = None
         self._resuming = False
         if resume and path is None:
             raise TinyEvalError("--resume continues a file; name it with --output")
@@ -57,15 +59,18 @@ class Output:
             return
         inputs = list(inputs)
         refuse_to_overwrite(path, inputs)
-        if path.is_file():
-            self._path = self._writing = path.resolve()
-            partial = self._path.with_name(self._path.name + ".partial")
-            refuse_to_overwrite(partial, inputs)
-            if not resume or partial.exists():
-                self._writing = partial
-            self._resuming = resume
-            if not resume and partial.exists():
-                partial.unlink()
+        if path.is_file() or not path.exists():
+            self._path = path.resolve()
+            self._partial = self._path.with_name(self._path.name + ".partial")
+            refuse_to_overwrite(self._partial, inputs)
+            is_aside = self._partial.exists() if resume else path.exists()
+            self._writing = self._partial if is_aside else self._path
+            self._resuming = resume and self._writing.exists()
+
+    @property
+    def unfinished_file(self) -> Path | None:
+        """Where the rows lie until the run ends."""
+        return self._writing if self._partial else None
 
     def earlier_rows(self) -> Iterator[OutputRow]:
         """The whole rows of the run being resumed. A torn last line is not one."""
@@ -112,25 +117,31 @@ class Output:
         text = one_line(spreadsheet_cell(sample_id)) if self.format in DELIMITERS else str(sample_id)
         return text.encode(errors="backslashreplace").decode()
 
+    def _earlier_columns(self, path: Path, needed: Sequence[str]) -> list[str]:
+        with path.open(encoding="utf-8-sig", errors="replace") as earlier:
+            columns = earlier.readline().strip().split(DELIMITERS[self.format])
+        if missing := next((name for name in needed if name not in columns), None):
+            raise TinyEvalError(f"{path}: has no column {missing}, which these rows need; start a new file")
+        return columns
+
     @contextmanager
     def open(self, columns: Sequence[str]) -> Iterator[Writer]:
         kept = self._whole_bytes(self._writing) if self._resuming and self._writing else 0
+        if kept and self._writing and self.format in DELIMITERS:
+            columns = self._earlier_columns(self._writing, columns)
+        if self._partial and not self._resuming:  # it belongs to an older run, and must not be resumed as this one
+            self._partial.unlink(missing_ok=True)
         with _open(self._writing or sys.stdout.fileno(), "a" if self._resuming else "w") as file:
             if self._resuming:
                 file.truncate(kept)
-            if self.format not in DELIMITERS:
-                yield JsonLinesWriter(file)
+            delimiter = DELIMITERS.get(self.format)
+            yield DelimitedWriter(file, delimiter, columns, header=not kept) if delimiter else JsonLinesWriter(file)
+        if self._path and self._partial and self._writing == self._partial:
+            if self.scored or not self._path.exists() or not self._path.stat().st_size:
+                self._partial.replace(self._path)
             else:
-                if kept and self._writing:
-                    with self._writing.open(encoding="utf-8-sig", errors="replace") as earlier:
-                        columns = earlier.readline().strip().split(DELIMITERS[self.format])
-                yield DelimitedWriter(file, DELIMITERS[self.format], columns, header=not kept)
-        if self._path and self._writing and self._writing != self._path:
-            if self.scored or not self._path.stat().st_size:
-                self._writing.replace(self._path)
-            else:
-                self._writing.unlink()
-                print(f"No row was scored, so {self._path} is left as it was.", file=sys.stderr)
+                self._partial.unlink()
+                say(f"No row was scored, so {self._path} is left as it was.")
 
 
 class FinishedRows:

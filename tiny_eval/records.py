@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -114,41 +115,49 @@ def _json_document(name: str, first: tuple[int, str], file: TextIO) -> Iterator[
         yield _object_record(number, f"{name}, row {number}", value)
 
 
-def _table(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str]) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS // 2))
-    header_line, delimiter, header = _header(name, lines, columns)
-    taken: list[str] = []  # the lines of the row being read
+def _split_rows(lines: Iterator[tuple[int, str]], delimiter: str, width: int) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row's first line number with its cells, or with what is wrong. A stray quote costs only its own line."""
+    ahead: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
 
-    def remembered() -> Iterator[str]:
-        for _, line in lines:
-            taken.append(line)
-            yield line
+    def feed() -> Iterator[str]:
+        while entry := ahead.popleft() if ahead else next(lines, None):
+            taken.append(entry)
+            yield entry[1]
 
-    # Strictly, or an unclosed quote would swallow the rows below it without a word.
-    reader = csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = 0
     while True:
-        place, error = f"{name}, line {header_line + reader.line_num + 1}", None
         taken.clear()
+        found: list[str] | str
         try:
-            cells = next(reader)
+            found = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True))
         except StopIteration:
             return
         except csv.Error as problem:
-            cells, last = [], header_line + reader.line_num
-            if delimiter == "\t" and len(taken) == 1 and len(taken[0]) <= csv.field_size_limit():
-                cells = taken[0].rstrip("\r\n").split("\t")  # plain TSV has no quoting, so its quotes are text
-            else:
-                error = f"cannot be read up to line {last} ({problem}); check its quotes"
+            found = f"cannot be read ({problem}); check its quotes"
+        number, first = taken[0]
+        # Plain TSV has no quoting, so there a quote that fails, or that joins whole rows, is just text.
+        joins_rows = len(taken) > 1 and all(line.count("\t") >= max(1, width - 1) for _, line in taken[:2])
+        is_plain = delimiter == "\t" and (isinstance(found, str) or joins_rows) and len(first) <= csv.field_size_limit()
+        if is_plain or isinstance(found, str):
+            ahead.extendleft(reversed(taken[1:]))
+        yield number, first.rstrip("\r\n").split("\t") if is_plain else found
+
+
+def _table(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str]) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS // 2))
+    delimiter, header = _header(name, lines, columns)
+    number = 0
+    for line_number, found in _split_rows(lines, delimiter, len(header)):
+        cells, error = ([], found) if isinstance(found, str) else (found, None)
         if not error and ([cell.strip("\ufeff ") for cell in cells] == header or not "".join(cells).strip("\x1a \t")):
             continue
         if "".join(cells[len(header) :]).strip():
             error = f"has {len(cells)} cells under {len(header)} columns; put quotes around text with {delimiter!r}"
         number += 1
-        yield Record(number, place, dict(zip(header, cells, strict=False)), error)
+        yield Record(number, f"{name}, line {line_number}", dict(zip(header, cells, strict=False)), error)
 
 
-def _header(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str]) -> tuple[int, str, list[str]]:
+def _header(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str]) -> tuple[str, list[str]]:
     """Spreadsheets may put a title or `sep=;` above the header."""
     seen = []
     for line_number, line in islice(lines, _MAX_LINES_ABOVE_HEADER):
@@ -160,7 +169,7 @@ def _header(name: str, lines: Iterator[tuple[int, str]], columns: Collection[str
         if len(set(keys)) < len(keys):
             raise TinyEvalError(f"{name}, line {line_number}: names a column twice ({line.strip()[:80]!r}); keep one")
         if keys:
-            return line_number, delimiter, header
+            return delimiter, header
         seen.append(line.strip()[:80])
     raise TinyEvalError(
         f"{name}: begins {seen[0]!r}, which is neither JSON nor a header with a known column; "

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -14,8 +13,9 @@ import numpy as np
 from tiny_eval.batch import Scored
 from tiny_eval.bundle import Bundle
 from tiny_eval.clip import Clip, is_url
-from tiny_eval.decode import decode
+from tiny_eval.decode import container_and_codec, decode
 from tiny_eval.describe import describe, prompt_parts
+from tiny_eval.folders import REPORT_AUDIO_SUFFIX
 from tiny_eval.request import Failure
 from tiny_eval.results import Score
 from tiny_eval.terminal import say
@@ -23,7 +23,8 @@ from tiny_eval.terminal import say
 _COLUMNS = 360  # of a waveform
 _HEARD_LINE = 0.5
 _TOO_CLOSE = 0.55  # a win probability below this is no verdict
-_PLAYS_IN_BROWSERS = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3|\xff[\xe0-\xff]|....ftyp|\x1aE\xdf\xa3", re.DOTALL)
+_BROWSER_CONTAINERS = {"wav", "flac", "ogg", "mp3", "mov", "matroska"}
+_BROWSER_CODECS = {"pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_f32le", "flac", "vorbis", "opus", "mp3", "aac"}
 _WARNINGS = {
     "silent": "The file is silent.",
     "too_short": "Under 3 seconds of sound: too short to judge well.",
@@ -39,16 +40,15 @@ def _clock(seconds: float) -> str:
 
 
 def _playable(clip: Clip, page: Path) -> Path:
-    """The take itself; or, for AIFF, CAF and URLs, a WAV copy in a folder beside the page."""
+    """The take itself; or, for a URL or a format that browsers lack, a WAV copy in a folder beside the page."""
     if not is_url(clip.name):
-        with clip.open() as file:
-            if _PLAYS_IN_BROWSERS.match(file.read(12)):
-                return Path(clip.name)
+        container, codec = container_and_codec(clip)
+        if container in _BROWSER_CONTAINERS and codec in _BROWSER_CODECS:
+            return Path(clip.name)
     import soundfile
 
-    copy = (
-        page.with_name(f"{page.stem}-audio") / f"{hashlib.sha256(ascii(clip.identity()).encode()).hexdigest()[:16]}.wav"
-    )
+    name = hashlib.sha256(ascii(clip.identity()).encode()).hexdigest()[:16]
+    copy = page.with_name(page.stem + REPORT_AUDIO_SUFFIX) / f"{name}.wav"
     copy.parent.mkdir(exist_ok=True)
     blocks = decode(clip, [])
     first, rate = next(blocks)

@@ -57,6 +57,10 @@ class Row:
     def get(self, *names: str) -> Any:
         return next((self._values[key] for key in map(field_key, names) if key in self._values), None)
 
+    def inside(self, name: str) -> "Row":
+        """The fields of a nested object; none if it is something else."""
+        return Row(value if isinstance(value := self.get(name), dict) else {})
+
     def text(self, *names: str) -> str:
         value = self.get(*names)
         if isinstance(value, dict):  # Music Arena's raw battles
@@ -116,8 +120,7 @@ def parse_request(record: Record, root: Path) -> Request | Failure:
     try:
         if record.error:
             raise TinyEvalError(record.error)
-        details = row.get("prompt_detailed")
-        lyrics = row.text("lyrics") or (Row(details).text("lyrics") if isinstance(details, dict) else "")
+        lyrics = row.text("lyrics") or row.inside("prompt_detailed").text("lyrics")
         reference = Clip(locate(location, root)) if (location := row.location(*_REFERENCES)) else None
         clips, prompt = _clips(row, root), row.text(*_PROMPTS)
         return Request(sample_id, clips, prompt, lyrics, reference, row.location(*_SINGLE), record.fields)

@@ -1,13 +1,15 @@
 """The Python API."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tiny_eval.batch import score_requests
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip, Source
+from tiny_eval.decode import as_array
 from tiny_eval.describe import describe
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.request import Failure, Request
@@ -18,7 +20,17 @@ _A_PIECE_OF_AUDIO = (str, bytes, bytearray, Path, Clip)
 
 
 def _clip(audio: "Source | Clip", sample_rate: float | None) -> Clip:
-    return audio if isinstance(audio, Clip) else Clip(audio, sample_rate)
+    clip = audio if isinstance(audio, Clip) else Clip(audio)
+    return replace(clip, sample_rate=clip.sample_rate or sample_rate)
+
+
+def _snapshot(clip: Clip) -> Clip:
+    """A generator may refill its buffer while an earlier candidate still waits its turn."""
+    if clip.location is not None:
+        return clip
+    return replace(
+        clip, source=bytes(clip.source) if isinstance(clip.source, bytes | bytearray) else as_array(clip.source).copy()
+    )
 
 
 def _text(name: str, value: object) -> str:
@@ -90,6 +102,8 @@ class Scorer:
             raise TinyEvalError("candidates is one clip; give a list of them")
         context = self._context(prompt, lyrics, ref_audio, sample_rate)
         clips = (_clip(audio, sample_rate) for audio in candidates)
+        if isinstance(candidates, Iterator):
+            clips = (_snapshot(clip) for clip in clips)
         requests = (Request(index, (clip,), context.prompt, context.lyrics) for index, clip in enumerate(clips))
         scores = []
         with closing(score_requests(self._bundle, requests, self._jobs, context.reference)) as outcomes:
@@ -116,12 +130,12 @@ class Scorer:
         return sorted((Ranked(*pair) for pair in enumerate(scores)), key=lambda ranked: -ranked.result.score)[:top_k]
 
     def describe(
-        self, audio: "Source | Clip", *, labels: Sequence[str] = (), sample_rate: float | None = None
+        self, audio: "Source | Clip", *, labels: Iterable[str] | None = None, sample_rate: float | None = None
     ) -> Description:
         """What the model hears, and which of `labels` fits best."""
         if isinstance(labels, str):
             raise TinyEvalError("labels is one string; give a list of them")
-        return describe(self._bundle, self._bundle.encode(_clip(audio, sample_rate)), labels)
+        return describe(self._bundle, self._bundle.encode(_clip(audio, sample_rate)), list(dict.fromkeys(labels or ())))
 
     def _context(
         self, prompt: str | None, lyrics: str | None, ref_audio: "Source | Clip | None", sample_rate: float | None
