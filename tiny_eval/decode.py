@@ -6,7 +6,6 @@ libsndfile's compressed decoders drop parts of ordinary MP3s without a word, and
 
 import re
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ _UNCOMPRESSED_MAGIC = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"caff")
 # Demuxers that read one file and nothing else. Playlists such as hls and concat name other files and addresses.
 _SELF_CONTAINED_FORMATS = "aac,ac3,aiff,ape,asf,au,avi,caf,eac3,flac,matroska,mov,mp3,mpegts,ogg,tta,w64,wav,wv"
 _LENGTH_SLACK_SECONDS = 0.25  # codec delay and padding make an intact file differ this much from its header
+_LARGEST_FILE = 2**40
 _PLACEHOLDER_SIZE = 0x7F000000  # writers that cannot seek back claim this many bytes or more
 
 
@@ -130,7 +130,7 @@ class _ForgivingFile:
         self.readinto = file.readinto  # type: ignore[attr-defined]
 
     def seek(self, offset: int, whence: int = 0) -> None:
-        with suppress(OSError, OverflowError, ValueError):
+        if 0 <= offset + (self.tell() if whence == 1 else 0) < _LARGEST_FILE or whence == 2:
             self._file.seek(offset, whence)
 
 

@@ -9,6 +9,8 @@ from tiny_eval.export.student.hearing import TRAITS, Hearing
 
 _VAGUENESS = 0.4  # a prompt whose vector is this short says little, and counts for little
 _LYRICS_MEANING = 0.1  # what words say about a song's style, beside what the prompt says
+# Training's wide margins make flaws easy to learn. Half of them orders held-out pairs as well, with fewer false alarms.
+_PENALTY_SHARE = 0.5
 _FUSION_GAIN = 3.0  # brings unit vectors' small entries towards the size of the audio vector's
 
 
@@ -66,9 +68,9 @@ class Head(nn.Module):
         heard, style = self.hearing(vectors), direction(style)
         fit, likeness = style * (asked.prompt + _LYRICS_MEANING * asked.lyrics), style * asked.reference
         voice = asked.has_lyrics * (2 * heard.voice.sigmoid() - 1)
-        weights = self.alignment_weights
+        musicality, weights = heard.aesthetics[:, -1] - _PENALTY_SHARE * heard.penalty, self.alignment_weights
         alignment = weights[0] * fit.sum(dim=-1) + weights[1] * likeness.sum(dim=-1) + weights[2] * voice[:, 0]
-        scores = torch.stack([heard.quality, alignment], dim=1) * self.score_scale + self.score_offset
+        scores = torch.stack([musicality, alignment], dim=1) * self.score_scale + self.score_offset
         if self.fusion is None:
             return scores
         context = (*(_FUSION_GAIN * part for part in asked), _FUSION_GAIN**2 * fit, _FUSION_GAIN**2 * likeness)

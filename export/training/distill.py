@@ -126,6 +126,7 @@ def learn_from_open_teachers(course: Course) -> None:
     )
     if is_new:
         _learn_to_read(course, training, teachers.musicnn.tags)
+    course.findings += _pair_findings(course, held_out)
     recordings = [
         recording
         for recording in course.data.split(course.data.recordings, lambda r: r.group)[1]
@@ -142,6 +143,22 @@ def learn_from_open_teachers(course: Course) -> None:
         return [f"Musicality against Audiobox CE + PQ on {len(heard)} held-out clips: SRCC {_srcc(ours, theirs)}."]
 
     course.checks.append(check)
+
+
+def _pair_findings(course: Course, held_out: list[listening.Excerpt]) -> list[str]:
+    """How often a held-out clean excerpt beats its copy, for each kind of flaw."""
+    pairs = [(held_out[f[0]], held_out[i]) for f in listening.families(held_out) for i in f[1:] if held_out[i].flaw]
+    if not pairs:
+        return []
+    queries = [Query((excerpt.mel,)) for pair in pairs for excerpt in pair]
+    musicality = calibration.query_scores(course.student, course.mels, queries)[:, 0]
+    wins, kinds = musicality[0::2] > musicality[1::2], np.array([copy.flaw for _, copy in pairs])
+    shares = (
+        f"{kind.replace('_', ' ')} {wins[kinds == kind].mean():.2f} of {(kinds == kind).sum()}"
+        + " (never trained on)" * (kind not in listening.FLAWS)
+        for kind in np.unique(kinds)
+    )
+    return [f"A held-out clean excerpt beats its flawed copy, in float: {'; '.join(shares)}."]
 
 
 def _learn_to_read(course: Course, training: list[listening.Excerpt], tags: list[str]) -> None:
