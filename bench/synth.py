@@ -1,6 +1,6 @@
 """A small numpy synthesiser, for examples, timing and test stimuli that need no download."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,8 +31,7 @@ PIANO = Timbre(1.4, 0.003, 2.2)
 PLUCK = Timbre(1.0, 0.002, 4.5, even=0.7)
 BASS = Timbre(1.9, 0.006, 1.5)
 STRINGS = Timbre(1.15, 0.12, 0.0, formant=350, vibrato=0.14)
-BRASS = Timbre(0.75, 0.03, 0.1, formant=1300, vibrato=0.02)
-FLUTE = Timbre(2.6, 0.05, 0.0, vibrato=0.1)
+SAW = Timbre(0.9, 0.002, 1.0)
 
 
 class Note(NamedTuple):
@@ -94,27 +93,43 @@ def scale_pitch(tonic: int, degree: int) -> int:
     return int(tonic + 12 * (degree // 7) + MAJOR_SCALE[degree % 7])
 
 
+def _dance_bar(start: float, beat: float, chord: list[int]) -> Iterator[Note]:
+    """A kick on every beat, with bass and stabs between them."""
+    for sixteenth in range(16):
+        time = start + sixteenth * beat / 4
+        yield Note(time, 0, HAT, level=(0.7, 0.5, 1.8, 0.5)[sixteenth % 4])
+        if sixteenth % 4 == 0:
+            yield Note(time, 0, KICK, level=1.6)
+        if sixteenth % 8 == 4:
+            yield Note(time, 0, SNARE, level=0.9)
+        if sixteenth % 4 >= 2:
+            yield Note(time, beat / 6, chord[0] - 24, SAW, 0.6)
+        if sixteenth % 3 == 0 and sixteenth < 15:
+            yield from (Note(time, beat / 5, pitch + detune, SAW, 0.09) for pitch in chord for detune in (-0.1, 0.1))
+
+
+def _ballad_bar(start: float, beat: float, chord: list[int]) -> Iterator[Note]:
+    """A broken chord over held strings."""
+    yield from (Note(start, 4 * beat, pitch, STRINGS, 0.06) for pitch in chord)
+    for eighth, pitch in enumerate([chord[0] - 12, chord[2] - 12, chord[0], chord[1]] * 2):
+        yield Note(start + eighth * beat / 2, beat, pitch, PIANO, 0.3 - 0.06 * (eighth % 2))
+
+
 def compose(seconds: float, rng: Generator, band: bool) -> list[Note]:
-    """A tune over four chords: for a band with drums, or for piano and strings."""
+    """A tune over four chords: for synthesisers and drums, or for piano and strings."""
     beat, tonic = 60 / (rng.uniform(112, 132) if band else rng.uniform(72, 92)), int(rng.integers(55, 63))
-    chords = [(0, 4, 5, 3), (5, 3, 0, 4), (0, 5, 3, 4)][rng.integers(3)]
+    roots = [(0, 4, 5, 3), (5, 3, 0, 4), (0, 5, 3, 4)][rng.integers(3)]
     rhythm = [(0, 1.5, 2, 3), (0, 1, 1.5, 2), (0, 0.5, 1, 2, 3.5)][rng.integers(3)]
     contour = 2 * rng.integers(0, 3, (2, len(rhythm)))
-    lead = (PLUCK, BRASS, FLUTE)[rng.integers(3)] if band else PIANO
+    lead, level, accompany = (SAW, 0.16, _dance_bar) if band else (PIANO, 0.5, _ballad_bar)
     notes = []
     for bar in range(int(seconds / beat / 4) + 1):
-        root, start = chords[bar % 4], bar * 4 * beat
+        root, start = roots[bar % 4], bar * 4 * beat
         for onset, length, step in zip(rhythm, np.diff([*rhythm, 4]), contour[bar % 2], strict=True):
             notes.append(
-                Note(start + onset * beat, length * beat, scale_pitch(tonic + 12, (root + step) % 7), lead, 0.5)
+                Note(start + onset * beat, length * beat, scale_pitch(tonic + 12, (root + step) % 7), lead, level)
             )
-        notes += [Note(start, 4 * beat, scale_pitch(tonic, (root + step) % 7), STRINGS, 0.08) for step in (0, 2, 4)]
-        for eighth in range(8):
-            time, level = start + eighth * beat / 2, rng.uniform(0.85, 1)
-            notes.append(Note(time, beat, scale_pitch(tonic - 12, root + (0, 4, 7, 9)[eighth % 4]), PIANO, 0.3 * level))
-            if band:
-                notes.append(Note(time, beat / 2.4, scale_pitch(tonic - 24, root), BASS, 0.55 * level))
-                notes.append(Note(time, 0, (KICK, HAT, SNARE, HAT)[eighth % 4], level=0.8 * level))
+        notes += accompany(start, beat, [scale_pitch(tonic, root + step) for step in (0, 2, 4)])
     return notes
 
 
@@ -122,4 +137,4 @@ def song(seed: int, seconds: float, rate: int) -> Samples:
     """Stereo, [2, frames]. An even seed gives a band, an odd one piano and strings."""
     rng = np.random.default_rng(seed)
     notes = compose(seconds, rng, band=seed % 2 == 0)
-    return np.stack([render(notes, seconds, rate, rng, reverb=0.3) for _ in range(2)])
+    return np.stack([render(notes, seconds, rate, rng, reverb=0.3 if seed % 2 else 0.12) for _ in range(2)])

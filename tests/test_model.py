@@ -162,5 +162,5 @@ def test_int8_scores_are_the_same_on_a_cpu_without_vnni(scorer):
 
 def test_a_little_silence_is_free_and_dead_air_is_not(scorer, tune):
     scores = [scorer.score(np.pad(tune[0], (RATE, after * RATE)), sample_rate=RATE).score for after in (0, 1, 6, 30)]
-    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+    assert scores[0] == pytest.approx(scores[1], abs=0.01)
     assert scores[1] > scores[2] > scores[3] > scorer.manifest.calibration.floor

@@ -147,6 +147,9 @@ class WindowStream:
         held, started = 0, False
         for block in mono_blocks(self._clip, self._front_end, self.warnings):
             self._decoded_samples += len(block)
+            if started and not held and abs(block[-1]) > threshold:
+                yield block
+                continue
             audible = np.abs(block) > threshold
             first = int(audible.argmax())
             if not audible[first]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
@@ -166,7 +167,9 @@ def export(
 
 
 def _leave(status: int) -> NoReturn:
-    """Without waiting for a thread that is still decoding or downloading. Rows are flushed as they are written."""
+    """Without waiting for a thread that is still decoding or downloading, or for libraries to unload."""
+    with suppress(OSError):
+        sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
 
@@ -178,7 +181,8 @@ def run(program: Typer = app) -> NoReturn:
     except SystemExit as stop:
         if stop.code == 130:
             say("Interrupted.")
-            _leave(130)
+        if stop.code == 130 or (stop.code in (0, 1) and "scipy" not in sys.modules):  # the extras clean up at exit
+            _leave(stop.code)
         raise
     except TinyEvalError as error:
         say(f"error: {error}")

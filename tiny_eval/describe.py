@@ -13,6 +13,7 @@ from tiny_eval.results import Description
 PACES = {"slow": 90, "medium": 125, "fast": float("inf")}  # each up to this many beats a minute
 _SHOWN_PER_FACET = 3
 _CONFIDENT = 0.5
+_CLEAR_PULSE = 0.4  # the probability that the likeliest tempo and its neighbours must hold
 _LABEL_SHARPNESS = 2.0  # logits for each unit of alignment
 _HEARD_ALIGNMENT = 0.5
 _MAX_PROMPT_PARTS = 24
@@ -57,19 +58,20 @@ def describe(bundle: Bundle, encoding: Encoding, labels: Sequence[str] = ()) -> 
     kind = "song" if sung > _CONFIDENT else "instrumental"
     opening = f"{next(iter(mood))} {next(iter(genre))} {kind}"
     listing = " with " + " and ".join(filter(None, [", ".join(played[:-1]), played[-1]])) if played else ""
-    caption = f"{'An' if opening[0] in 'aeiou8' else 'A'} {opening}{listing}, at a {next(iter(tempo))} tempo."
+    pace = f", at a {next(iter(tempo))} tempo" if bpm else ""
+    caption = f"{'An' if opening[0] in 'aeiou8' else 'A'} {opening}{listing}{pace}."
     return Description(caption, genre, instruments, mood, voice, tempo, bpm, chosen, encoding.warnings)
 
 
-def _tempo(bins: dict[str, float]) -> tuple[int, dict[str, float]]:
+def _tempo(bins: dict[str, float]) -> tuple[int | None, dict[str, float]]:
     """From probabilities over tempo bins: the likeliest tempo, refined by its neighbours, and each pace's share."""
     centres, probabilities = np.array(list(bins), float), np.array(list(bins.values()))
     peak = int(probabilities.argmax())
     near = slice(max(0, peak - 1), peak + 2)
     shares = np.bincount(np.searchsorted(list(PACES.values()), centres), probabilities, len(PACES))
-    return round(np.average(centres[near], weights=probabilities[near])), _best_first(
-        dict(zip(PACES, shares.tolist(), strict=True))
-    )
+    bpm = round(np.average(centres[near], weights=probabilities[near]))
+    paces = _best_first(dict(zip(PACES, shares.tolist(), strict=True)))
+    return bpm if probabilities[near].sum() >= _CLEAR_PULSE else None, paces
 
 
 def prompt_parts(bundle: Bundle, encoding: Encoding, prompt: str) -> list[tuple[str, bool | None]]:

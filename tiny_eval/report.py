@@ -114,7 +114,7 @@ def _heard(bundle: Bundle, take: Scored) -> str:
         phrases = [(phrase, kinds[found]) for phrase, found in prompt_parts(bundle, encoding, take.request.prompt)]
         parts += [
             f"<p>{escape(heard.caption)}</p>",
-            _chips("Hears", [*tags, (f"about {heard.bpm} BPM", "tag")]),
+            _chips("Hears", tags + [(f"about {heard.bpm} BPM", "tag")] * bool(heard.bpm)),
             _chips("Prompt", phrases),
         ]
     if lines := take.scores[0].lines:

@@ -28,12 +28,11 @@ def lag_profile(sequence: Tensor, lags: int) -> Tensor:
     """Autocorrelation of [batch, time, width], then its peak, its spread and its roughness: [batch, lags + 3]."""
     centred = sequence - sequence.mean(dim=1, keepdim=True)
     length = centred.shape[1]
-    products = centred @ F.pad(centred, (0, 0, 0, lags)).transpose(1, 2)  # [batch, time, time + lags]
-    # Rows read one element longer than they were written put the diagonals into columns.
-    flat = products.flatten(1)
-    skewed = torch.cat([flat, flat[:, :length]], dim=1).reshape(-1, length, length + lags + 1)
+    products = F.pad(centred, (0, 0, 0, lags + 1)) @ F.pad(centred, (0, 0, 0, lags)).transpose(1, 2)
+    # Rows read one element longer than they were written put the diagonals into columns, with no copy.
+    skewed = products.reshape(-1, length + lags, length + lags + 1)
     overlap = (1 - torch.arange(lags, device=sequence.device) / length).clamp(min=0.3)
-    sums = skewed[:, :, :lags].sum(dim=1)
+    sums = skewed.sum(dim=1)[:, :lags]
     profile = sums / (sums[:, :1] + 1e-3) / overlap
     far = profile[:, lags // 12 :]
     spread = (far - far.mean(dim=1, keepdim=True)).abs().mean(dim=1)

@@ -19,6 +19,7 @@ _FACET_WEIGHTS = {"genre": 1.2, "style": 1.0, "instrument": 0.8, "voice": 1.0, "
 _TEMPO_WEIGHT = 0.8
 _WHITENING = 0.42  # 0 leaves the commonest differences in charge; 0.5 makes all directions count alike
 _EMPHASIS = {"tags": 1.0, "embedding": 2.0, "instruments": 2.0, "voice": 8.0, "tempo": 10.0}
+_LEAST_DEVIATION = 0.1  # or an instrument that real music seldom triggers would count without bound
 _VOICE = TAGS + TAG_EMBEDDING + len(INSTRUMENTS)  # its index among the traits
 
 
@@ -60,7 +61,7 @@ def _concept_scorers(traits: Tensor, tags: list[str]) -> Tensor:
         named[f"@{name}"] = _as_traits(torch.tensor(np.searchsorted(list(PACES.values()), TEMPO_BINS) == index).float())
 
     def standardised(scorer: Tensor) -> Tensor:
-        return scorer / ((traits @ scorer).std() + 0.02)
+        return scorer / ((traits @ scorer).std() + _LEAST_DEVIATION)
 
     unit = {name: standardised(scorer) for name, scorer in named.items()}
     unit |= {f"-{name}": -scorer for name, scorer in unit.items()}
