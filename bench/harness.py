@@ -1,17 +1,15 @@
 """tiny-eval as a model for CMI-RewardBench: `--model_class_path tiny_eval.bench.harness:TinyEval`."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any, Protocol
 
 import numpy as np
 
-from tiny_eval.batch import score_requests
+from tiny_eval.batch import score_all
 from tiny_eval.bundle import Bundle
 from tiny_eval.clip import Clip
-from tiny_eval.errors import TinyEvalError
 from tiny_eval.graph import Array
-from tiny_eval.request import Failure, Request
+from tiny_eval.request import Request
 from tiny_eval.settings import DEFAULT_MODEL, FrontEnd
 
 
@@ -38,7 +36,7 @@ class TinyEval:
 
         requests = [
             Request(
-                index,
+                f"input {index}",
                 (clip(item.audio),),
                 item.text or "",
                 item.lyrics or "",
@@ -46,10 +44,5 @@ class TinyEval:
             )
             for index, item in enumerate(inputs)
         ]
-        scores = []
-        with closing(score_requests(self._bundle, requests)) as outcomes:
-            for outcome in outcomes:
-                if isinstance(outcome, Failure):
-                    raise TinyEvalError(outcome.error)
-                scores.append((outcome.scores[0].alignment, outcome.scores[0].musicality))
-        return np.array(scores).reshape(-1, 2)
+        scores = score_all(self._bundle, requests)
+        return np.array([(score.alignment, score.musicality) for (score,) in scores]).reshape(-1, 2)

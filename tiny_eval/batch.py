@@ -61,6 +61,19 @@ def score_requests(
                 pending.get_nowait()  # makes room, so that the feeder wakes and ends
 
 
+def score_all(
+    bundle: Bundle, requests: Iterable[Request], jobs: int | None = None, reference: Encoding | None = None
+) -> list[tuple[Score, ...]]:
+    """Each request's scores. The first failure raises, under its `sample_id`."""
+    scores = []
+    with closing(score_requests(bundle, requests, jobs, reference)) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, Failure):
+                raise TinyEvalError(f"{outcome.sample_id}: {outcome.error}")
+            scores.append(outcome.scores)
+    return scores
+
+
 def _start(
     bundle: Bundle, pool: EncoderPool, request: Request | Failure, shared_reference: Encoding | None
 ) -> Callable[[], Outcome]:

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so `--help` is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -175,6 +176,7 @@ def _leave(status: int) -> NoReturn:
 
 
 def run(program: Typer = app) -> NoReturn:
+    gc.set_threshold(50_000)  # at the default of 700, collections during imports are a twentieth of a cold start
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop ends as cleanly as Ctrl-C
     try:
         program()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -27,8 +28,18 @@ class Encoding:
     warnings: tuple[str, ...]
 
 
+@cache
+def _keep_window_buffers() -> None:
+    """glibc hands freed memory back to the kernel beyond twice the largest block that it has seen freed (mallopt(3)).
+
+    Showing it one large block, never touched, spares a thousand page faults a clip.
+    """
+    np.empty(2**22, np.uint8)
+
+
 def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> Encoding:
     """`embed` maps one window's log-mel to its frames."""
+    _keep_window_buffers()
     stream = WindowStream(clip, front_end)
     frames, spans, weights, peaks = [], [], [], []
     for window in stream:

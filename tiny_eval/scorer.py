@@ -1,18 +1,17 @@
 """The Python API."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tiny_eval.batch import score_requests
+from tiny_eval.batch import score_all
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip, Source
 from tiny_eval.decode import as_array
 from tiny_eval.describe import describe
 from tiny_eval.errors import TinyEvalError
-from tiny_eval.request import Failure, Request
+from tiny_eval.request import Request
 from tiny_eval.results import Comparison, Description, Ranked, Score
 from tiny_eval.settings import DEFAULT_MODEL, Manifest
 
@@ -44,7 +43,7 @@ class Scorer:
 
     Audio is a path, an http(s) URL, encoded bytes, or an array with `sample_rate`; of a 2-D array's axes the shorter
     holds the channels. A `Clip` adds a span, or a rate of its own. Audio that cannot be scored raises `TinyEvalError`.
-    `jobs` is how many cores `score_many` and `rank` use: by default, all that the process is allowed.
+    `jobs` is how many cores a call with several clips may use: by default, all that the process is allowed.
     """
 
     def __init__(self, model: str | Path = DEFAULT_MODEL, *, device: str = "cpu", jobs: int | None = None) -> None:
@@ -84,9 +83,9 @@ class Scorer:
         sample_rate: float | None = None,
     ) -> Comparison:
         context = self._context(prompt, lyrics, ref_audio, sample_rate)
-        return self._bundle.compare(
-            *(self._bundle.score(_clip(audio, sample_rate), context) for audio in (audio_a, audio_b))
-        )
+        clips = _clip(audio_a, sample_rate), _clip(audio_b, sample_rate)
+        request = Request("the pair", clips, context.prompt, context.lyrics)
+        return self._bundle.compare(*score_all(self._bundle, [request], self._jobs, context.reference)[0])
 
     def score_many(
         self,
@@ -104,14 +103,8 @@ class Scorer:
         clips = (_clip(audio, sample_rate) for audio in candidates)
         if isinstance(candidates, Iterator):
             clips = (_snapshot(clip) for clip in clips)
-        requests = (Request(index, (clip,), context.prompt, context.lyrics) for index, clip in enumerate(clips))
-        scores = []
-        with closing(score_requests(self._bundle, requests, self._jobs, context.reference)) as outcomes:
-            for outcome in outcomes:
-                if isinstance(outcome, Failure):
-                    raise TinyEvalError(f"candidate {outcome.sample_id}: {outcome.error}")
-                scores.append(outcome.scores[0])
-        return scores
+        requests = (Request(f"candidate {n}", (clip,), context.prompt, context.lyrics) for n, clip in enumerate(clips))
+        return [score for (score,) in score_all(self._bundle, requests, self._jobs, context.reference)]
 
     def rank(
         self,

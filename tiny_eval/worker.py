@@ -20,8 +20,6 @@ from tiny_eval.graph import Graph
 from tiny_eval.settings import FrontEnd
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tiny_eval.worker import serve; serve()"
-# glibc would otherwise hand each window's buffers back to the kernel, which costs a worker 3% in page faults.
-_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
 
 
 class Worker:
@@ -33,7 +31,7 @@ class Worker:
             [sys.executable, "-c", _PROGRAM, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_SETTINGS, **os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
 
