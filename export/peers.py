@@ -35,7 +35,7 @@ def _description(parameters: int, work: Callable[[], object]) -> dict[str, Any]:
 
 
 class _LoadedAudiobox:
-    """As its package runs it: a clip's windows in one batch, the last one padded."""
+    """Windows are padded as its package pads them, but run one at a time, which is faster on a CPU."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         keep_freed_memory()
@@ -45,7 +45,7 @@ class _LoadedAudiobox:
         windows = [window.samples for window in WindowStream(Clip(path), audiobox.FRONT_END)]
         padded = [np.pad(samples, (0, audiobox.WINDOW_SAMPLES - len(samples))) for samples in windows]
         with torch.no_grad():
-            return self._network(torch.from_numpy(np.stack(padded)))
+            return [self._network(torch.from_numpy(samples)[None]) for samples in padded]
 
     def describe(self, path: str) -> dict[str, Any]:
         return _description(sum(p.numel() for p in self._network.parameters()), partial(self.score, path))

@@ -75,8 +75,6 @@ class Audiobox(nn.Module):
         self.eval().requires_grad_(False)
         nn.utils.parametrize.remove_parametrizations(self.wavlm.encoder.pos_conv_embed.conv, "weight")
         self.wavlm.to(dtype)
-        for layer in self.wavlm.feature_extractor.conv_layers[1:]:
-            layer.conv.weight.data = layer.conv.weight.mT.contiguous().mT  # channels last, for _conv_frames
 
     def forward(self, windows: Tensor) -> Tensor:
         """Whole windows [batch, WINDOW_SAMPLES] -> scores [batch, AXES], by transformers' own forward pass."""
@@ -87,7 +85,7 @@ class Audiobox(nn.Module):
         """One window of up to 10 s -> scores [AXES] and the layers' mean at 50 Hz [frames, WIDTH].
 
         The arithmetic of `forward`, arranged as plain matrix products: labelling bounds the size of the corpus,
-        and this is half as fast again in bf16. A short window is scored as upstream's zero padding and mask score it.
+        and this takes a fifth less time in bf16. A short window is scored as upstream's zero padding and mask score it.
         """
         encoder = self.wavlm.encoder
         hidden, _ = self.wavlm.feature_projection(self._conv_frames(window))
@@ -115,7 +113,8 @@ class Audiobox(nn.Module):
         hidden = F.linear(patches, weight * gain[:, None], first.layer_norm.bias - mean * gain)
         hidden = F.gelu(hidden.to(self.wavlm.dtype)).T[None, :, None]  # [1, 512, 1, time], channels last in memory
         for layer in rest:
-            hidden = F.gelu(F.conv2d(hidden, layer.conv.weight[:, :, None], stride=(1, 2)))
+            kernel = layer.conv.weight[:, :, None].contiguous(memory_format=torch.channels_last)
+            hidden = F.gelu(F.conv2d(hidden, kernel, stride=(1, 2)))
         return hidden[0, :, 0].T
 
     def _rate(self, layers: Tensor) -> Tensor:
