@@ -26,7 +26,7 @@ def _panel(axes: Axes, rows: Sequence[dict[str, Any]], key: str, more_is_better:
         if key == "accuracy" and row["accuracy_low"] is not None:
             axes.vlines(point[0], row["accuracy_low"], row["accuracy_high"], colour, linewidth=1, alpha=0.45)
         axes.plot(*point, "o", color=colour, markerfacecolor=colour if is_reduced else "white", markersize=6)
-        offset = (-5, -11) if is_reduced else (5, 6)
+        offset = (-7, -3) if is_reduced else (7, -3)
         axes.annotate(
             row["name"],
             point,
@@ -38,7 +38,9 @@ def _panel(axes: Axes, rows: Sequence[dict[str, Any]], key: str, more_is_better:
         )
         if more_is_better and (not front or point[1] > front[-1][1]):
             front.append(point)
-    if len(front) > 1:
+    times = [row["cpu_ms"] for row in rows]
+    if front:
+        front.append((max(times) * 7, front[-1][1]))
         axes.step(
             *zip(*front, strict=True),
             where="post",
@@ -49,8 +51,7 @@ def _panel(axes: Axes, rows: Sequence[dict[str, Any]], key: str, more_is_better:
             zorder=0,
         )
         axes.legend(frameon=False, fontsize=8, loc="lower right")
-    times = [row["cpu_ms"] for row in rows]
-    axes.set(xscale="log", xlim=(min(times) / 5, max(times) * 7), xlabel="CPU milliseconds a clip, with decoding")
+    axes.set(xscale="log", xlim=(min(times) / 6, max(times) * 7), xlabel="CPU milliseconds a clip, with decoding")
     axes.xaxis.set_major_formatter(_PLAIN_NUMBERS)
     axes.margins(y=0.15)
     tidy(axes)
