@@ -35,6 +35,7 @@ def _panel(axes: Axes, rows: Sequence[dict[str, Any]], key: str, more_is_better:
             ha="right" if is_reduced else "left",
             fontsize=8,
             parse_math=False,
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
         )
         if more_is_better and (not front or point[1] > front[-1][1]):
             front.append(point)

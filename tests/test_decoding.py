@@ -234,3 +234,10 @@ def test_limits_are_enforced_from_the_header(scorer, tmp_path):
     with pytest.raises(TinyEvalError, match="longer than the limit of 6 hours"):
         scorer.score(path)
     assert scorer.score(Clip(path, start_time=7200, end_time=7204)).seconds == 4
+
+
+@needs_ffmpeg
+def test_a_tag_that_is_not_utf_8_does_no_harm(scorer, tune_wav, tmp_path):
+    ffmpeg("-i", tune_wav, "-metadata", os.fsdecode(b"title=caf\xe9"), path := tmp_path / "take.flac")
+    assert b"caf\xe9" in path.read_bytes()
+    assert scorer.score(path).seconds == pytest.approx(12)

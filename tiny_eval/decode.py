@@ -166,8 +166,10 @@ def _open_container(clip: Clip, file: BinaryIO) -> "av.container.InputContainer"
     import av
 
     options = {"format_whitelist": _SELF_CONTAINED_FORMATS, "protocol_whitelist": "none"}
+    # Tags are often not UTF-8. PyAV 19, which needs Python 3.12, tolerates that and no longer takes the option.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
+        return av.open(file, "r", container_options=options, **lenient)
     except (av.FFmpegError, OSError):
         raise TinyEvalError(
             f"{clip.name}: is not audio in a known format, or is too damaged to open; "
