@@ -252,7 +252,8 @@ def test_describe_prints_a_row_for_each_file(scorer):
 def test_a_terminal_gets_a_table_in_which_names_stay_text(tmp_path):
     shutil.copy(BAND, tmp_path / "[red]a\x1b[2J.mp3")
     screen, terminal = pty.openpty()
-    start("rank", ".", cwd=tmp_path, stdout=terminal, stderr=None, env=ENVIRONMENT | {"COLUMNS": "120"}).wait()
+    ranking = start("rank", ".", cwd=tmp_path, stdout=terminal, stderr=None, env=ENVIRONMENT | {"COLUMNS": "120"})
+    assert ranking.wait() == 0
     shown = os.read(screen, 10_000).decode()
     assert "musicality" in shown
     assert "[red]a\\x1b[2J.mp3" in shown

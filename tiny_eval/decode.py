@@ -6,6 +6,8 @@ libsndfile's compressed decoders drop parts of ordinary MP3s without a word, and
 
 import re
 from collections.abc import Generator, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -253,20 +255,16 @@ def _joined_frames(frames: Iterator["av.AudioFrame"]) -> Iterator["av.AudioFrame
     """Join a codec's small frames into blocks inside FFmpeg, which is cheaper than converting each in Python."""
     import av
 
-    fifo = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None
-        try:
+    # Joined files may change these midway, and PyAV 17 crashes if one queue is given two layouts.
+    for _, run in groupby(frames, key=attrgetter("sample_rate", "layout.nb_channels", "format.name")):
+        fifo = av.AudioFifo()
+        for frame in run:
+            frame.pts = None
             fifo.write(frame)
-        except ValueError:  # joined files may change rate or layout midway
-            if rest := fifo.read():
-                yield rest
-            fifo = av.AudioFifo()
-            fifo.write(frame)
-        if fifo.samples >= BLOCK_FRAMES and (block := fifo.read(BLOCK_FRAMES)):
-            yield block
-    if rest := fifo.read():
-        yield rest
+            if fifo.samples >= BLOCK_FRAMES and (block := fifo.read(BLOCK_FRAMES)):
+                yield block
+        if rest := fifo.read():
+            yield rest
 
 
 def _frame_samples(frame: "av.AudioFrame") -> NDArray[np.float32]:
