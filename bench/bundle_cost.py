@@ -15,7 +15,7 @@ from tiny_eval.bench.timing import PROMPT, cpu_milliseconds
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
 from tiny_eval.decode import decode
-from tiny_eval.encoder import embed_alone
+from tiny_eval.encoder import embed_together
 from tiny_eval.features import log_mel
 from tiny_eval.graph import Array, Graph
 from tiny_eval.settings import FLOAT_AUDIO_FILE
@@ -75,7 +75,7 @@ class LoadedBundle:
             "downmix and resample": cpu_milliseconds(lambda: deque(WindowStream(clip, front_end), 0), repeats)
             - decoding,
             "log-mel": cpu_milliseconds(lambda: [log_mel(window.samples, front_end) for window in windows], repeats),
-            "audio graph": cpu_milliseconds(lambda: [embed_alone(bundle.audio, mel) for mel in mels], repeats),
+            "audio graph": cpu_milliseconds(lambda: embed_together(bundle.audio, mels), repeats),
             "head": cpu_milliseconds(lambda: bundle.judge(encoding, self._context), repeats),
         }
         files = [bundle.audio_path, *(bundle.folder / name for name in ("text.onnx", "head.onnx", "tokenizer.json"))]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from tiny_eval.audio import Samples, load_mono
+from tiny_eval.audio import load_mono
 from tiny_eval.bench import damage, findings, stats, synth
 from tiny_eval.bench.damage import RATE
 from tiny_eval.bench.datasets import read_singles
@@ -16,6 +16,7 @@ from tiny_eval.bench.findings import Finding
 from tiny_eval.bench.stats import Estimate
 from tiny_eval.bundle import Bundle, Context
 from tiny_eval.clip import Clip
+from tiny_eval.decode import Samples
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.graph import Array
 from tiny_eval.request import Request

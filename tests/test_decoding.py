@@ -18,7 +18,7 @@ ALIKE = 0.15  # musicality has a deviation of 1 over real clips
 
 
 def samples_of(clip):
-    return np.concatenate([block.samples for block in decode(clip, [])], axis=1)
+    return np.concatenate([block.channels for block in decode(clip, [])], axis=1)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from scipy import signal
 
 from support import needs_export
 from tiny_eval import Clip
-from tiny_eval.audio import WindowStream
+from tiny_eval.audio import WindowStream, load_mono
 from tiny_eval.features import mel_filters, mel_power
 from tiny_eval.settings import FrontEnd
 
@@ -47,3 +47,30 @@ def test_silence_inside_a_track_is_kept():
     samples = np.zeros(25 * RATE, np.float32)
     samples[[0, -1]] = 0.5
     assert [window.fresh_seconds for window in WindowStream(Clip(samples, RATE), FRONT_END)] == [10, 10, 5]
+
+
+def sine(hertz, rate, length):
+    return np.sin(2 * np.pi * hertz / rate * np.arange(length)).astype(np.float32)
+
+
+@given(
+    st.sampled_from([8000, 11025, 22050, 32000, 44100, 48000, 192_000]) | st.integers(8000, 96_000), st.floats(0.1, 4)
+)
+def test_any_rate_gives_the_same_wave_in_the_same_place(rate, seconds):
+    length = round(seconds * rate)
+    mono = load_mono(Clip(sine(2345, rate, length), rate), FRONT_END)
+    assert len(mono) == pytest.approx(length * RATE / rate, abs=2)
+    np.testing.assert_allclose(mono[200:-200], sine(2345, RATE, len(mono))[200:-200], atol=3e-3)
+
+
+@pytest.mark.parametrize(
+    ("rate", "hertz", "ghost"), [(44100, 14500, 9500), (48000, 20000, 4000), (32000, 15000, 9000), (16000, 7500, 8500)]
+)
+def test_resampling_adds_no_tones_of_its_own(rate, hertz, ghost):
+    second = load_mono(Clip(sine(hertz, rate, 2 * rate), rate), FRONT_END)[RATE // 2 :][:RATE]
+    assert np.abs(np.fft.rfft(second))[ghost] / (RATE / 2) < 10 ** (-55 / 20)
+
+
+@pytest.mark.parametrize("rate", [1000, 44100, 768_000])
+def test_a_single_sample_is_still_heard(rate):
+    assert len(list(WindowStream(Clip(np.full(1, 0.9), rate), FRONT_END))) == 1

@@ -1,20 +1,17 @@
-"""Turn decoded blocks into the windows that a model hears: mono, resampled, trimmed. Memory stays at two windows."""
+"""Turn decoded blocks into the windows that a model hears: mono, resampled, trimmed. It holds two windows at most."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-import soxr
-from numpy.typing import NDArray
 
 from tiny_eval.clip import Clip
-from tiny_eval.decode import BLOCK_FRAMES, Block, decode
+from tiny_eval.decode import BLOCK_FRAMES, Block, Samples, decode
 from tiny_eval.errors import TinyEvalError
+from tiny_eval.resample import RESAMPLERS
 from tiny_eval.settings import FrontEnd
-
-Samples = NDArray[np.float32]
 
 _CANCELLED_POWER = 0.05  # channels cancel when their mean keeps less than this share of the first one's power
 _MAX_AMPLITUDE = 2.0**32  # floats that hold unscaled 32-bit integers pass; squaring much more overflows
@@ -29,11 +26,11 @@ class Window:
     fresh_seconds: float  # the part that no earlier window covered
 
 
-def _power(samples: Samples) -> float:
-    return float(np.einsum("i,i->", samples, samples))  # np.dot would wake BLAS's threads
+def _product(first: Samples, second: Samples) -> float:
+    return float(np.einsum("i,i->", first, second))  # np.dot would wake BLAS's threads
 
 
-def _channel_mean(channels: Samples) -> Samples:
+def _channel_mean(channels: Sequence[Samples]) -> Samples:
     if len(channels) == 1:
         return np.ascontiguousarray(channels[0])
     total = channels[0] + channels[1]  # mean(axis=0) is thirty times slower on interleaved samples
@@ -45,41 +42,14 @@ def _channel_mean(channels: Samples) -> Samples:
 
 def _downmix(clip: Clip, block: Block, front_end: FrontEnd) -> Samples:
     with np.errstate(invalid="ignore", over="ignore"):
-        mono = _channel_mean(block.samples)
-        power = _power(mono)
+        mono = _channel_mean(block.channels)
+        power = _product(mono, mono)
     if not power < _MAX_AMPLITUDE**2 * BLOCK_FRAMES:
         raise TinyEvalError(f"{clip.name}: holds samples that are NaN, infinite or absurdly large; render it again")
-    first = block.samples[0]
-    if front_end.downmix == "phase_safe" and len(block.samples) > 1 and power < _CANCELLED_POWER * _power(first):
-        opposed = np.einsum("ci,i->c", block.samples, first) < 0
-        return _channel_mean(np.where(opposed[:, None], -block.samples, block.samples))
+    first = block.channels[0]
+    if front_end.downmix == "phase_safe" and power < _CANCELLED_POWER * _product(first, first):
+        return _channel_mean([-channel if _product(channel, first) < 0 else channel for channel in block.channels])
     return mono
-
-
-def _soxr(blocks: Iterable[Samples], source_rate: float, target_rate: int) -> Iterator[Samples]:
-    stream = soxr.ResampleStream(source_rate, target_rate, 1, dtype="float32")
-    for block in blocks:
-        yield stream.resample_chunk(block)
-    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def _resampy(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:
-    """torchaudio's default filter, which CMI-RM uses: soxr's sharper one moves its scores by up to 0.14."""
-    try:
-        import resampy
-    except ImportError:
-        raise TinyEvalError("this bundle resamples with resampy; run `pip install resampy`") from None
-    wanted = source_rate * ((front_end.max_seconds or float("inf")) + 1)
-    kept, length = [], 0
-    for block in blocks:
-        kept.append(block)
-        if (length := length + len(block)) > wanted:
-            break
-    # resampy rounds the length down and torchaudio up; the zeros are what both assume past the end.
-    samples = np.concatenate([*kept, np.zeros(int(source_rate / front_end.sample_rate) + 1, np.float32)])
-    options = {"filter": "sinc_window", "num_zeros": 6, "precision": 12, "rolloff": 0.99, "window": np.hanning}
-    resampled = resampy.resample(samples, source_rate, front_end.sample_rate, parallel=False, **options)
-    yield resampled[: int(np.ceil(length * front_end.sample_rate / source_rate))]
 
 
 def mono_blocks(clip: Clip, front_end: FrontEnd, warnings: list[str]) -> Iterator[Samples]:
@@ -88,10 +58,8 @@ def mono_blocks(clip: Clip, front_end: FrontEnd, warnings: list[str]) -> Iterato
     with closing(decode(clip, warnings)) as decoded:
         for rate, run in groupby(decoded, key=lambda block: block.sample_rate):
             blocks: Iterator[Samples] = (_downmix(clip, block, front_end) for block in run)
-            if rate != front_end.sample_rate and front_end.resampler == "resampy":
-                blocks = _resampy(blocks, rate, front_end)
-            elif rate != front_end.sample_rate:
-                blocks = _soxr(blocks, rate, front_end.sample_rate)
+            if rate != front_end.sample_rate:
+                blocks = RESAMPLERS[front_end.resampler](blocks, rate, front_end)
             for block in blocks:
                 if len(block):
                     yield block[:room]

@@ -1,15 +1,17 @@
 """A loaded bundle: encodes clips, and judges encodings under a prompt. It holds no state between calls."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tiny_eval.clip import Clip
-from tiny_eval.encoder import Encoding, embed_alone, encode
+from tiny_eval.encoder import Encoding, embed_together, encode
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.graph import Array, Graph, Runnable, WindowBatcher, providers
 from tiny_eval.results import Comparison, Score, SungLyrics, WindowScore
@@ -47,7 +49,11 @@ class Bundle:
         providers(device)
         folder = find_bundle(model)
         manifest = Manifest.load(folder)
-        audio = Graph(audio_path := manifest.audio_graph(folder, device), device)
+        audio_path = manifest.audio_graph(folder, device)
+        with ThreadPoolExecutor(1) as loader:
+            loading = loader.submit(Graph, audio_path, device)
+            import_module("av")  # nearly every clip needs it, and ONNX Runtime leaves the GIL free meanwhile
+            audio = loading.result()
         # A student's text side and head are too small to repay a trip to the GPU.
         text, head = (
             Graph(folder / name, device if manifest.size == "full" else "cpu") for name in ("text.onnx", "head.onnx")
@@ -58,9 +64,7 @@ class Bundle:
         )
 
     def encode(self, clip: Clip) -> Encoding:
-        if batcher := self.batcher:
-            return encode(clip, self.manifest.front_end, lambda mel: batcher([mel])[0])
-        return encode(clip, self.manifest.front_end, partial(embed_alone, self.audio))
+        return encode(clip, self.manifest.front_end, self.batcher or partial(embed_together, self.audio))
 
     @cached_property
     def listener(self) -> "Listener":

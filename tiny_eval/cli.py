@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option, Typer
 
 from tiny_eval import __version__, cli_bench
 from tiny_eval.errors import TinyEvalError
-from tiny_eval.options import Device, Format, Jobs, Model, OutputFile, Root, needs_extra
+from tiny_eval.options import Device, Format, Jobs, Model, OutputFile, Resume, Root, needs_extra
 from tiny_eval.settings import DEFAULT_MODEL
 from tiny_eval.terminal import say
 
@@ -50,7 +50,7 @@ def _single_threaded_blas() -> None:
 def score(
     source: Annotated[str, Argument(metavar="INPUT", help="JSONL, JSON, CSV or TSV; - for JSONL on standard input.")],
     root: Root = None,
-    resume: Annotated[bool, Option("--resume", help="Keep the rows already in --output and add the rest.")] = False,
+    resume: Resume = False,
     output: OutputFile = None,
     format: Format = None,
     model: Model = DEFAULT_MODEL,
@@ -70,7 +70,7 @@ def score(
 def mirex(
     path: Annotated[str, Option(metavar="INPUT", help="The rows to score: JSON or JSONL, or CSV or TSV.")],
     root: Root = None,
-    resume: Annotated[bool, Option("--resume", help="Keep the rows already in --output and add the rest.")] = False,
+    resume: Resume = False,
     output: OutputFile = None,
     format: Format = None,
     model: Model = DEFAULT_MODEL,

@@ -1,4 +1,4 @@
-"""Decode a clip into blocks of float32 samples, [channels, frames], at its own rate.
+"""Decode a clip into blocks of float32 samples at its own rate.
 
 soundfile reads uncompressed files, where it is four times as fast as PyAV. PyAV reads everything else:
 libsndfile's compressed decoders drop parts of ordinary MP3s without a word, and it has no AAC.
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import av
     import soundfile
 
+Samples = NDArray[np.float32]
+
 BLOCK_FRAMES = 2**16  # a stereo block fits the L2 cache
 CUT_OFF = "cut_off"
 DAMAGED = "damaged"
@@ -34,7 +36,7 @@ _PLACEHOLDER_SIZE = 0x7F000000  # writers that cannot seek back claim this many 
 
 
 class Block(NamedTuple):
-    samples: NDArray[np.float32]  # [channels, frames], full scale at 1
+    channels: list[Samples]  # views where that spares a copy; full scale is 1
     sample_rate: float
 
 
@@ -70,7 +72,7 @@ def _span(clip: Clip, sample_rate: float, frames: int, elapsed: float = 0.0) -> 
     return start, stop
 
 
-def _to_float(samples: NDArray[np.generic]) -> NDArray[np.float32]:
+def _to_float(samples: NDArray[np.generic]) -> Samples:
     if samples.dtype.kind == "f":
         with np.errstate(over="ignore"):  # what overflows is refused as not finite
             return samples.astype(np.float32, copy=False)
@@ -107,7 +109,7 @@ def _array_blocks(clip: Clip) -> Iterator[Block]:
     _check_limits(clip, len(samples), clip.sample_rate, samples.shape[1] / max(clip.sample_rate, 1))
     start, stop = _span(clip, clip.sample_rate, samples.shape[1])
     for first in range(start, stop, BLOCK_FRAMES):
-        yield Block(_to_float(samples[:, first : min(first + BLOCK_FRAMES, stop)]), clip.sample_rate)
+        yield Block(list(_to_float(samples[:, first : min(first + BLOCK_FRAMES, stop)])), clip.sample_rate)
 
 
 def _file_blocks(clip: Clip, warnings: list[str]) -> Iterator[Block]:
@@ -161,7 +163,7 @@ def _uncompressed_blocks(clip: Clip, sound: "soundfile.SoundFile", warnings: lis
     dtype = "int16" if sound.subtype == "PCM_16" else "float32"  # numpy converts faster than libsndfile
     for first in range(start, stop, BLOCK_FRAMES):
         samples = sound.read(min(BLOCK_FRAMES, stop - first), dtype=dtype, always_2d=True)
-        yield Block(_to_float(samples.T), sound.samplerate)
+        yield Block(list(_to_float(samples.T)), sound.samplerate)
 
 
 def _open_container(clip: Clip, file: BinaryIO) -> "av.container.InputContainer":
@@ -198,7 +200,7 @@ def _compressed_blocks(clip: Clip, file: BinaryIO, warnings: list[str]) -> Itera
             _check_limits(clip, channels, rate, max(promised, elapsed))
             start, stop = _span(clip, rate, frame.samples, elapsed)
             if start < stop:
-                yield Block(_frame_samples(frame)[:, start:stop], rate)
+                yield Block([channel[start:stop] for channel in _frame_channels(frame)], rate)
             if stop < frame.samples:
                 return
             elapsed += frame.samples / rate
@@ -267,6 +269,8 @@ def _joined_frames(frames: Iterator["av.AudioFrame"]) -> Iterator["av.AudioFrame
             yield rest
 
 
-def _frame_samples(frame: "av.AudioFrame") -> NDArray[np.float32]:
+def _frame_channels(frame: "av.AudioFrame") -> list[Samples]:
+    if frame.format.name == "fltp":  # what lossy decoders give
+        return [np.frombuffer(plane, np.float32, frame.samples) for plane in frame.planes]
     samples = frame.to_ndarray()
-    return _to_float(samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T)
+    return list(_to_float(samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T))

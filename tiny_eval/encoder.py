@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tiny_eval.settings import FrontEnd
 
 _SHORT_SECONDS = 3.0
 _PEAKS = 120
+_SECONDS_TOGETHER = 30.0  # a stage that runs a few times in a row finds its code and weights in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,22 @@ def _keep_window_buffers() -> None:
 
     Showing it one large block, never touched, spares a thousand page faults a clip.
     """
-    np.empty(2**22, np.uint8)
+    np.empty(2**23, np.uint8)
 
 
-def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> Encoding:
-    """`embed` maps one window's log-mel to its frames."""
+def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[list[Array]], list[Array]]) -> Encoding:
+    """`embed` maps a few windows' log-mel to their frames."""
     _keep_window_buffers()
     stream = WindowStream(clip, front_end)
     frames, spans, weights, peaks = [], [], [], []
-    for window in stream:
-        frames.append(embed(log_mel(window.samples, front_end)))
-        spans.append((window.start, window.end))
-        weights.append(window.fresh_seconds)
-        peaks.append(window.samples[: len(window.samples) // _PEAKS * _PEAKS].reshape(_PEAKS, -1).max(axis=1))
+    windows, together = iter(stream), max(1, int(_SECONDS_TOGETHER / front_end.window_seconds))
+    while group := list(islice(windows, together)):
+        for window in group:
+            spans.append((window.start, window.end))
+            weights.append(window.fresh_seconds)
+            peaks.append(window.samples[: len(window.samples) // _PEAKS * _PEAKS].reshape(_PEAKS, -1).max(axis=1))
+        frames += embed([log_mel(window.samples, front_end) for window in group])
+        group.clear()  # before the next is decoded
     warnings, heard = stream.warnings, sum(weights)
     if not frames:
         warnings.append("silent")
@@ -57,7 +62,7 @@ def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[Array], Array]) -> 
     return Encoding(frames, spans, np.array(weights, np.float32), peaks, stream.seconds, tuple(dict.fromkeys(warnings)))
 
 
-def embed_alone(graph: Runnable, mel: Array) -> Array:
-    """On a CPU a batch is no faster than its windows one by one, and takes more memory."""
-    frames: Array = graph.run({"mel": mel[None]}, ["frames"])["frames"][0]
-    return frames.copy()  # or it would pin a block of ONNX Runtime's arena
+def embed_together(graph: Runnable, mels: list[Array]) -> list[Array]:
+    batches = (np.stack(list(alike)) for _, alike in groupby(mels, key=len))
+    # Without the copy, each would pin a block of ONNX Runtime's arena.
+    return [frames.copy() for batch in batches for frames in graph.run({"mel": batch}, ["frames"])["frames"]]

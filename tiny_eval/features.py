@@ -58,15 +58,14 @@ def mel_power(samples: Floats, front_end: FrontEnd) -> Floats:
     size, count = front_end.fft_size, len(samples) // front_end.hop
     frames = sliding_window_view(np.pad(samples, size // 2, mode="reflect"), size)[:: front_end.hop][:count]
     mel = np.empty((count, front_end.mel_bands), np.float32)
+    window = hann(size) * size
     for first in range(0, count, _FRAMES_PER_STEP):
         step = slice(first, first + _FRAMES_PER_STEP)
         # With the default norm numpy passes the integer 1 as the scale, which promotes the transform to float64.
-        parts = np.fft.rfft(frames[step] * hann(size), norm="forward").view(np.float32)
-        parts *= parts
-        power = parts[:, 0::2] + parts[:, 1::2]
+        power = np.abs(np.fft.rfft(frames[step] * window, norm="forward"))
+        power *= power
         for bins, bands, weights in _filter_groups(front_end):
             np.matmul(power[:, bins], weights, out=mel[step, bands])
-    mel *= size**2
     return mel
 
 

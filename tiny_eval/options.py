@@ -19,6 +19,7 @@ Jobs = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", help="Cores to use; by default all that are allowed.")
 ]
 Device = Annotated[Literal["cpu", "cuda"], Option(case_sensitive=False, help="Where the audio graph runs.")]
+Resume = Annotated[bool, Option("--resume", help="Keep the rows already in --output and add the rest.")]
 Root = Annotated[
     Path | None,
     Option(

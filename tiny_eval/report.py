@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from html import escape
+from itertools import chain
 from pathlib import Path
 from string import Template
 from urllib.parse import quote
@@ -56,9 +57,8 @@ def _playable(clip: Clip, page: Path) -> Path:
         open(copy, "wb") as file,
         soundfile.SoundFile(file, "w", int(rate), min(2, len(first)), "PCM_16", format="WAV") as sound,
     ):
-        sound.write(first[:2].T)
-        for samples, _ in blocks:
-            sound.write(samples[np.arange(sound.channels) % len(samples)].T)
+        for channels in chain([first], (block.channels for block in blocks)):
+            sound.write(np.column_stack((channels * 2)[: sound.channels]))
     return copy
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from tiny_eval.clip import Clip
-from tiny_eval.encoder import Encoding, embed_alone, encode
+from tiny_eval.encoder import Encoding, embed_together, encode
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.graph import Graph
 from tiny_eval.settings import FrontEnd
@@ -76,7 +76,7 @@ def serve() -> None:
         reply: Encoding | TinyEvalError
         try:
             graph = graph or (audio_graph and Graph(audio_graph))
-            reply = encode(clip, front_end, partial(embed_alone, graph) if graph else lambda mel: mel)
+            reply = encode(clip, front_end, partial(embed_together, graph) if graph else list)
         except TinyEvalError as error:
             reply = error
         pickle.dump(reply, sys.stdout.buffer)

@@ -24,7 +24,13 @@ AXES = ("CE", "CU", "PC", "PQ")  # enjoyment, usefulness, complexity, production
 WIDTH = 768
 # How its own package cuts a clip.
 FRONT_END = FrontEnd(
-    sample_rate=SAMPLE_RATE, downmix="mean", silence_db=None, min_seconds=0, last_window="short", hop=1
+    sample_rate=SAMPLE_RATE,
+    resampler="soxr",
+    downmix="mean",
+    silence_db=None,
+    min_seconds=0,
+    last_window="short",
+    hop=1,
 )
 
 _HEADS = 12
