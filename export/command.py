@@ -156,26 +156,27 @@ def _onnx_has_cuda() -> bool:
 
 
 def _distill(job: Job, folder: Path) -> _Written:
-    from tiny_eval.export.training import distill
+    from tiny_eval.export.training.course import Course
     from tiny_eval.export.training.data import read_training_data
+    from tiny_eval.export.training.from_bundle import learn_from_bundle
+    from tiny_eval.export.training.from_open_teachers import from_scratch, learn_from_open_teachers
+    from tiny_eval.export.training.from_people import learn_from_people
 
     assert job.data
     keep_freed_memory()
     data, earlier = read_training_data(job.data, job.root), ""
     say(f"Training on the {best_device().type.upper()}. If this is interrupted, the same command resumes it.")
     if job.teacher == OPEN and (job.from_scratch or job.size not in shipped_models()):
-        course = distill.from_scratch(job.size, data, job.epochs)
+        course = from_scratch(job.size, data, job.epochs)
     else:
         start = _shipped(job.size)
-        course = distill.Course(
-            Student.load(start), replace(Manifest.load(start), name=f"{job.size}-tuned"), data, job.epochs
-        )
+        course = Course(Student.load(start), replace(Manifest.load(start), name=f"{job.size}-tuned"), data, job.epochs)
         earlier = f"\n\nIt started from the shipped `{job.size}` student:\n\n{card.earlier_training(start)}"
     if job.teacher == OPEN:
-        distill.learn_from_open_teachers(course)
+        learn_from_open_teachers(course)
     else:
-        distill.learn_from_bundle(course, _teacher_bundle(job.teacher), Bundle.load(job.size))
-    distill.learn_from_people(course)
+        learn_from_bundle(course, _teacher_bundle(job.teacher), Bundle.load(job.size))
+    learn_from_people(course)
     course.student.round_to_master_precision()
     training, held_out = (
         [recording.clip for recording in part] for part in data.split(data.recordings, lambda r: r.group)

@@ -2,9 +2,10 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -31,6 +32,7 @@ _GRAPHS = ("audio", "text", "head", "waveform")
 _MIN_CORRELATION = 0.98
 _FLOAT_TOLERANCE = 0.02
 _PROMPTS = ("upbeat pop with drums and bass", "calm piano and strings", "")
+_Mels = Callable[[], Iterator[Array]]
 
 
 @dataclass(frozen=True)
@@ -94,41 +96,49 @@ def seal(folder: Path, manifest: Manifest) -> Manifest:
 def write_graphs(
     parts: Parts, folder: Path, int8: bool, calibration: Sequence[Clip], checks: Sequence[Clip]
 ) -> Fidelity:
-    """A student's float audio graph and activation ranges are kept under `master/`; any found there are reused."""
-    manifest = replace(parts.manifest, precision="int8" if int8 else "float", lyrics_listener=None)
-    is_student, audio, master = manifest.size != "full", folder / "audio.onnx", folder / FLOAT_AUDIO_FILE
     say("Exporting the graphs.")
     export_graphs(parts, folder)
-    expected = _scores(parts.as_bundle(), checks)
-    master.parent.mkdir(exist_ok=True)
-    if not is_student:
-        if int8:
-            audio.rename(master)
-    elif not master.exists():
-        simplify(audio, master)
-        compact(master, master, int8=False)
     if int8:
         compact(folder / "text.onnx", folder / "text.onnx", int8=True)
-    if is_student:
-        simplify(folder / "head.onnx", folder / "head.onnx")
-    manifest.save(folder)
-    # Trained transformers can have outliers that no static range holds. Then only the convolutions run in int8.
-    for matrix_products in (False,) if is_student else (True, False):
-        if int8 or (is_student and not (folder / RANGES_FILE).exists()):
-            quantize(master, audio, _mels(calibration, manifest.front_end), folder / RANGES_FILE, matrix_products)
-        if is_student and not int8:
-            shutil.copy(master, audio)
-        fidelity = _fidelity(folder, checks, expected)
-        if fidelity.acceptable or not int8:
-            break
-        (folder / RANGES_FILE).unlink()
+    replace(parts.manifest, precision="int8" if int8 else "float", lyrics_listener=None).save(folder)
+    (folder / FLOAT_AUDIO_FILE).parent.mkdir(exist_ok=True)
+    check = partial(_fidelity, folder, checks, _scores(parts.as_bundle(), checks))
+    finish = _finish_full if parts.manifest.size == "full" else _finish_student
+    fidelity = finish(folder, int8, partial(_mels, calibration, parts.manifest.front_end), check)
     if not fidelity.acceptable:
         raise TinyEvalError(
             f"the exported graphs disagree with the torch model (correlation {fidelity.correlation:.3f}); "
             "pass --data with audio like yours to calibrate on, or use --quantize none"
         )
-    if not is_student:
-        shutil.rmtree(master.parent)
+    return fidelity
+
+
+def _finish_student(folder: Path, int8: bool, mels: _Mels, check: Callable[[], Fidelity]) -> Fidelity:
+    """Its float audio graph and activation ranges are kept under `master/`; any found there are reused."""
+    audio, master, ranges = folder / "audio.onnx", folder / FLOAT_AUDIO_FILE, folder / RANGES_FILE
+    simplify(folder / "head.onnx", folder / "head.onnx")
+    if not master.exists():
+        simplify(audio, master)
+        compact(master, master, int8=False)
+    if int8 or not ranges.exists():
+        quantize(master, audio, mels(), ranges, matrix_products=False)
+    if not int8:
+        shutil.copy(master, audio)
+    return check()
+
+
+def _finish_full(folder: Path, int8: bool, mels: _Mels, check: Callable[[], Fidelity]) -> Fidelity:
+    """Trained transformers can have outliers that no static range holds. Then only the convolutions run in int8."""
+    audio, master, ranges = folder / "audio.onnx", folder / FLOAT_AUDIO_FILE, folder / RANGES_FILE
+    if int8:
+        audio.rename(master)
+        quantize(master, audio, mels(), ranges, matrix_products=True)
+    fidelity = check()
+    if int8 and not fidelity.acceptable:
+        ranges.unlink()
+        quantize(master, audio, mels(), ranges, matrix_products=False)
+        fidelity = check()
+    shutil.rmtree(master.parent)
     return fidelity
 
 

@@ -10,14 +10,27 @@ from pathlib import Path
 from tiny_eval.errors import TinyEvalError
 
 MUSIC_PACKAGES = (
+    *("a7xpg-data", "amoebax-data", "ardentryst", "berusky2-data", "colobot-common-sounds", "davegnukem-data"),
+    *("extremetuxracer-data", "fillets-ng-data", "flare-game", "gigalomania-data", "gunroar-data", "lordsawar-data"),
+    *("marsshooter-data", "mu-cade-data", "neverball-common", "openclonk-data", "plee-the-bear-data"),
+    *("starfighter-data", "titanion-data", "torus-trooper-data", "trackballs-data", "unknown-horizons"),
+    *("warmux-data", "wizznic-data", "xmoto-data"),
     *("drascula-music", "freedroidrpg-data", "freeorion-data", "fretsonfire-songs-muldjord"),
     *("fretsonfire-songs-sectoid", "hedgewars-data", "hyperrogue-music", "naev-data", "nexuiz-music"),
     *("planetblupi-music-ogg", "singularity-music", "supertux-data", "supertuxkart-data", "ufoai-music"),
     *("warzone2100-music", "wesnoth-1.16-music", "widelands-data"),
 )
-MIDI_PACKAGES = ("freedink-data", "openttd-openmsx", "planetblupi-music-midi", "simutrans-data")
+SAMPLE_PACKAGES = ("lmms-common", "scratch", "sonic-pi-samples")  # loops, single notes and effects
+MIDI_PACKAGES = ("freedink-data", "freedoom", "openttd-openmsx", "planetblupi-music-midi", "simutrans-data")
 SPEECH_PACKAGES = ("fillets-ng-data-cs",)
 SOUND_FONT_PACKAGES = ("fluid-soundfont-gm", "musescore-general-soundfont-small", "opl3-soundfont")
+_LARGEST_MIDI_BYTES = 500_000
+
+
+def _extract_midi(wad: Path) -> None:
+    """Doom's archives hold MIDI files uncompressed. A reader stops after the last track, so what trails is harmless."""
+    for index, rest in enumerate(wad.read_bytes().split(b"MThd")[1:]):
+        wad.with_name(f"{wad.stem}-{index}.mid").write_bytes(b"MThd" + rest[:_LARGEST_MIDI_BYTES])
 
 
 def unpacked(package: str, cache: Path) -> Path:
@@ -37,6 +50,8 @@ def unpacked(package: str, cache: Path) -> Path:
         for archive in list(tree.rglob("*.pk3")):  # games built on Quake keep their music in zip files
             with zipfile.ZipFile(archive) as contents:
                 contents.extractall(archive.with_suffix(""))
+        for archive in list(tree.rglob("*.wad")):
+            _extract_midi(archive)
         tree.rename(folder)
     return folder
 

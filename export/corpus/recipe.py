@@ -13,11 +13,12 @@ import soundfile
 from numpy.random import Generator
 from scipy import signal
 
-from tiny_eval.audio import Samples, load_mono
+from tiny_eval.audio import load_mono
 from tiny_eval.bench import damage
 from tiny_eval.bench.damage import RATE, at_level, rms
 from tiny_eval.clip import Clip
-from tiny_eval.export.corpus import improvise, scores
+from tiny_eval.decode import Samples
+from tiny_eval.export.corpus import composer, improvise, scores
 from tiny_eval.export.splits import is_held_out
 from tiny_eval.settings import FrontEnd
 
@@ -112,7 +113,7 @@ def recording_families(clip: Clip, backings: list[Clip], work: Work, rng: Genera
             continue
         if index >= plain:
             clean = _room(rng, rng.choice([0, 0, 0.25]))(clean)
-        fields: dict[str, Any] = {"teach": index < plain or bool(rng.random() < 0.15)}
+        fields: dict[str, Any] = {"teach": True}
         if tempo := stated_tempo(work.fields.get("prompt", "")):
             fields["tempo"] = round(tempo * 2 ** (semitones / 12), 1)
         if work.fields.get("lyrics") and (seconds < 45 or 20 < start / RATE < seconds - 25):  # songs open without voice
@@ -160,9 +161,9 @@ def _studio(sound_fonts: list[Path], rng: Generator) -> Callable[[scores.Score],
     return lambda score: at_level(room(player.render(score)), _USUAL_LEVEL)
 
 
-def score_families(read: Reader, sound_fonts: list[Path], most: int, work: Work, rng: Generator) -> Iterator[Family]:
+def score_families(read: Reader, sound_fonts: list[Path], work: Work, rng: Generator) -> Iterator[Family]:
     flaws = scores.TRAINED_FLAWS | (scores.UNSEEN_FLAWS if is_held_out(work.group) else {})
-    for clean in _passages(read(rng), most, scores.SECONDS, rng):
+    for clean in _passages(read(rng), 9, scores.SECONDS, rng):
         render = _studio(sound_fonts, rng)
         known = {"tempo": round(clean.beats_per_minute, 1), "instruments": clean.instruments, "voice": False}
         versions = [(clean, {**known, "teach": bool(rng.random() < 0.35)})]
@@ -183,6 +184,31 @@ def improvised_families(read: Reader, sound_fonts: list[Path], work: Work, rng: 
             attempt = improvise.COMPOSERS[kind](passage, strength := round(rng.random(), 2), rng)
             family.append(Excerpt(render(perform(attempt)), {"flaw": str(kind), "strength": strength, "teach": False}))
         yield family
+
+
+def continued_families(
+    read: Reader, sound_fonts: list[Path], network: Callable[[], composer.Composer], work: Work, rng: Generator
+) -> Iterator[Family]:
+    """A composer's passage against the neural composer's continuation of it."""
+    for passage in _passages(read(rng), 10, 2 * scores.SECONDS, rng):
+        render, perform, clean = _studio(sound_fonts, rng), improvise.performer(rng), scores.excerpt(passage, 0)
+        attempt = network().continued(passage, strength := round(rng.random(), 2), rng)
+        known = {"instruments": clean.instruments, "voice": False, "teach": bool(rng.random() < 0.08)}
+        flawed = {"flaw": composer.FLAW, "strength": strength, "teach": False}
+        yield [Excerpt(render(perform(clean)), known), Excerpt(render(perform(attempt)), flawed)]
+
+
+def sample_families(clips: list[Clip], work: Work, rng: Generator) -> Iterator[Family]:
+    """Generators are asked for loops and sound effects too. A long sample is looped; short ones are scattered."""
+    samples = [load_mono(clip, FrontEnd(max_seconds=10)) for clip in clips]
+    scene = np.zeros(WINDOW, np.float32)
+    if len(longest := max(samples, key=len)) > 1.5 * RATE:
+        scene += np.resize(longest, WINDOW)
+    for _ in range(rng.choice([0, 0, 4]) if scene.any() else rng.integers(6, 30)):
+        start = rng.integers(WINDOW)
+        sample = samples[rng.integers(len(samples))][: WINDOW - start]
+        scene[start : start + len(sample)] += sample * rng.uniform(0.3, 1)
+    yield [Excerpt(_room(rng, rng.choice([0, 0.3]))(scene), {"teach": True})]
 
 
 def non_music_families(work: Work, rng: Generator) -> Iterator[Family]:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from tiny_eval.audio import Samples
 from tiny_eval.bench.damage import RATE
+from tiny_eval.decode import Samples
 from tiny_eval.errors import TinyEvalError
 
 SECONDS = 10.0
@@ -46,8 +46,9 @@ INSTRUMENTS = {
 }
 # How many works to take from each of music21's collections. It parses the large ones slowly.
 _MUSIC21_WORKS = {
-    **{"bach": 110, "ryansMammoth": 70, "palestrina": 15, "monteverdi": 6, "mozart": 6, "haydn": 5, "beethoven": 2},
+    **{"bach": 110, "ryansMammoth": 70, "palestrina": 15, "monteverdi": 6, "mozart": 16, "haydn": 9, "beethoven": 12},
     **{"schumann_robert": 4, "schumann_clara": 4, "chopin": 1, "joplin": 1, "schubert": 1, "handel": 1, "cpebach": 1},
+    **{"corelli": 1, "beach": 1, "weber": 1, "verdi": 1},
 }
 
 
@@ -91,12 +92,13 @@ def music21_works() -> Iterator[Path]:
         yield from works[:: max(1, len(works) // count)][:count]
 
 
-def read_notation(path: Path, rng: Generator) -> Score:
-    """Notation gives no reliable tempo, so it gets one at which its notes pass at a playable pace."""
+@cache
+def _notated(path: Path) -> Notes:
+    """With times in quarter notes."""
     import music21
 
     parts = list(music21.converter.parse(path, forceSource=True).getElementsByClass("Part"))[:8]
-    notes = np.array(
+    return np.array(
         [
             (float(note.offset), float(note.quarterLength), pitch.midi, 80, index)
             for index, part in enumerate(parts)
@@ -105,11 +107,16 @@ def read_notation(path: Path, rng: Generator) -> Score:
         ],
         NOTE,
     )
+
+
+def read_notation(path: Path, rng: Generator) -> Score:
+    """Notation gives no reliable tempo, so it gets one at which its notes pass at a playable pace."""
+    notes = _notated(path).copy()
     quarters_per_onset = np.diff(np.unique(notes["start"])).mean()
     tempo = float(np.clip(60 * quarters_per_onset * rng.uniform(2.5, 5), 56, 170))
     notes["start"] *= 60 / tempo
     notes["length"] *= 60 / tempo
-    return Score(notes, (0,) * len(parts), tempo)
+    return Score(notes, (0,) * (notes["part"].max() + 1), tempo)
 
 
 def arranged(score: Score, rng: Generator) -> Score:

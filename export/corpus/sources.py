@@ -1,18 +1,23 @@
 """List the works that the corpus is made from."""
 
+import functools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
 from tiny_eval.audio import load_mono
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
-from tiny_eval.export.corpus import debian, recipe, scores
+from tiny_eval.export.corpus import composer, debian, recipe, scores
 from tiny_eval.export.corpus.recipe import Work
+from tiny_eval.export.splits import is_held_out
 from tiny_eval.export.training.labelling import Recording
 from tiny_eval.request import Row
 from tiny_eval.settings import FrontEnd
@@ -70,18 +75,8 @@ def _free_works(music: list[tuple[str, Path]], backings: list[Clip], cache: Path
         group = path.parent.name if package.startswith("fretsonfire") else name  # stems of one song
         yield Work(name, group, _debian(package, "recorded"), partial(recipe.recording_families, Clip(path), backings))
 
-    fonts = [path for _, path in debian.files(debian.SOUND_FONT_PACKAGES, (".sf2", ".sf3"), cache)]
-    for package, path in debian.files(debian.MIDI_PACKAGES, (".mid",), cache):
-        name, read = path.relative_to(cache).as_posix(), partial(_midi, path)
-        yield Work(name, name, _debian(package, "rendered"), partial(recipe.score_families, read, fonts, 9))
-        yield Work(
-            f"{name}/improvised", name, _debian(package, "rendered"), partial(recipe.improvised_families, read, fonts)
-        )
-    for path in scores.music21_works():
-        name, read = "music21/" + "/".join(path.parts[-2:]), partial(scores.read_notation, path)
-        fields = {"source": "music21 corpus", "licence": "see the corpus's license.txt", "origin": "rendered"}
-        yield Work(name, name, fields, partial(recipe.score_families, read, fonts, 10))
-        yield Work(f"{name}/improvised", name, fields, partial(recipe.improvised_families, read, fonts))
+    yield from _rendered_works(cache)
+    yield from _sample_works(cache)
 
     lines = debian.files(debian.SPEECH_PACKAGES, (".ogg",), cache)
     scenes = [list(scene) for _, scene in groupby(lines, key=lambda line: line[1].parent)]
@@ -90,3 +85,39 @@ def _free_works(music: list[tuple[str, Path]], backings: list[Clip], cache: Path
         package, first = passage[0]
         families = partial(recipe.speech_families, [Clip(path) for _, path in passage], backings)
         yield Work(first.relative_to(cache).as_posix(), first.parent.parent.name, _debian(package, "speech"), families)
+
+
+def _sample_works(cache: Path) -> Iterator[Work]:
+    kinds = (".ogg", ".wav", ".flac", ".mp3")
+    effects = (f for f in debian.files(debian.MUSIC_PACKAGES, kinds, cache) if f[1].stat().st_size <= _MUSIC_BYTES)
+    for files, stride in ((debian.files(debian.SAMPLE_PACKAGES, kinds, cache), 2), (effects, 10)):
+        for package, found in groupby(files, key=itemgetter(0)):
+            paths = [path for _, path in found]
+            for first in range(0, len(paths), stride):
+                name, clips = paths[first].relative_to(cache).as_posix(), list(map(Clip, paths[first : first + 2]))
+                yield Work(f"{name}/scene", name, _debian(package, "samples"), partial(recipe.sample_families, clips))
+
+
+def _rendered_works(debian_cache: Path) -> Iterator[Work]:
+    fonts = [path for _, path in debian.files(debian.SOUND_FONT_PACKAGES, (".sf2", ".sf3"), debian_cache)]
+    pieces: list[tuple[str, dict[str, Any], recipe.Reader]] = [
+        (path.relative_to(debian_cache).as_posix(), _debian(package, "rendered"), partial(_midi, path))
+        for package, path in debian.files(debian.MIDI_PACKAGES, (".mid",), debian_cache)
+    ]
+    notated = {"source": "music21 corpus", "licence": "see the corpus's license.txt", "origin": "rendered"}
+    pieces += [
+        ("music21/" + "/".join(path.parts[-2:]), notated, partial(scores.read_notation, path))
+        for path in scores.music21_works()
+    ]
+
+    def studied() -> Iterator[scores.Score]:
+        for name, _, read in pieces:
+            if not is_held_out(name):
+                with suppress(TinyEvalError):  # it is reported with its own work
+                    yield read(np.random.default_rng(0))
+
+    network = functools.cache(lambda: composer.trained_composer(studied(), debian_cache / "composer.pt"))
+    for name, fields, read in pieces:
+        yield Work(name, name, fields, partial(recipe.score_families, read, fonts))
+        yield Work(f"{name}/improvised", name, fields, partial(recipe.improvised_families, read, fonts))
+        yield Work(f"{name}/continued", name, fields, partial(recipe.continued_families, read, fonts, network))

@@ -10,7 +10,7 @@ from tiny_eval.audio import WindowStream
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.export.teachers.open import OpenTeachers
-from tiny_eval.export.training.listening import Excerpt
+from tiny_eval.export.training.excerpts import Excerpt
 from tiny_eval.export.training.mels import MelStore
 from tiny_eval.terminal import say, track
 

@@ -1,7 +1,5 @@
 """The first stage with the open teachers: teach the audio network what they hear, and which side of a pair is worse."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,114 +9,26 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tiny_eval.bench.damage import TRAINED_DAMAGE
-from tiny_eval.export.cache import Labels
+from tiny_eval.export.corpus import composer
 from tiny_eval.export.corpus.improvise import COMPOSERS
-from tiny_eval.export.corpus.scores import INSTRUMENTS, TRAINED_FLAWS
+from tiny_eval.export.corpus.scores import TRAINED_FLAWS
 from tiny_eval.export.hardware import best_device, mixed_precision
 from tiny_eval.export.student.audio import FRAMES_PER_STEP, AudioNetwork
-from tiny_eval.export.student.hearing import TAG_EMBEDDING, TAGS, TEMPO_BINS, Heard, Hearing
+from tiny_eval.export.student.hearing import Heard, Hearing
+from tiny_eval.export.training.excerpts import Excerpt, families
 from tiny_eval.export.training.loop import fit
 from tiny_eval.export.training.mels import MelStore
+from tiny_eval.export.training.targets import COMPONENTS, Targets
 from tiny_eval.settings import FrontEnd
 
 FAMILIES_PER_BATCH = 24
-FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS]
-_COMPONENTS = 96  # of Audiobox's embedding
+FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW]
 _CROP_FRAMES = (104, 200, 200, 232, 264, 264, 312, 392, 392)
 _EDGE_BANDS = 7
 _QUIETEST = (FrontEnd.floor_db - FrontEnd.mean_db) / FrontEnd.deviation_db
 _NON_MUSIC_QUALITY = -5.0  # in deviations of Audiobox's scores; it gives noise and tones far more
 # How firmly an undamaged excerpt is held to have no flaw. Generators make real mistakes, which should stay audible.
-_TRUST = {"generated": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3}
-
-
-@dataclass
-class Excerpt:
-    """One window, with what is known of it. docs/training.md describes the fields of a corpus row."""
-
-    mel: int  # its index in the MelStore
-    group: str
-    family: str
-    origin: str = "generated"
-    source: str = ""
-    prompt: str = ""
-    flaw: str = ""
-    strength: float = 0.5
-    twin: bool = False
-    tempo: float | None = None
-    instruments: list[str] | None = None
-    voice: bool | None = None
-    aesthetics: Labels | None = field(default=None, repr=False)
-    tags: Labels | None = field(default=None, repr=False)
-
-    @property
-    def is_clean(self) -> bool:
-        return not self.flaw and not self.twin
-
-
-def families(excerpts: list[Excerpt]) -> list[list[int]]:
-    """Indices into `excerpts`, the clean one first."""
-    members = defaultdict(list)
-    for index, excerpt in enumerate(excerpts):
-        members[excerpt.family].append(index)
-    ordered = (sorted(family, key=lambda index: not excerpts[index].is_clean) for family in members.values())
-    return [family for family in ordered if excerpts[family[0]].is_clean]
-
-
-def _components(values: Tensor, count: int) -> Tensor:
-    """Projects centred `values` on their principal axes, half whitened, to a mean variance of 1."""
-    variances, axes = torch.linalg.eigh(torch.cov(values.T, correction=0))
-    variances, axes = variances[-count:].clamp(min=1e-8), axes[:, -count:]
-    return axes * variances**-0.25 / variances.sqrt().mean().sqrt()
-
-
-def _scores(excerpt: Excerpt) -> Tensor:
-    assert excerpt.aesthetics
-    scores = torch.tensor(excerpt.aesthetics["scores"])
-    return torch.cat([scores, (scores[0] + scores[3])[None]])
-
-
-def _tag_labels(excerpt: Excerpt) -> Tensor:
-    assert excerpt.tags
-    return torch.tensor(np.concatenate([excerpt.tags["logits"], excerpt.tags["embedding"]]))
-
-
-def set_label_scales(hearing: Hearing, excerpts: list[Excerpt]) -> None:
-    music = [
-        excerpt for excerpt in excerpts if excerpt.is_clean and excerpt.origin in ("generated", "recorded")
-    ] or excerpts
-    scores = torch.stack([_scores(excerpt) for excerpt in music if excerpt.aesthetics])
-    tags = torch.stack([_tag_labels(excerpt) for excerpt in music if excerpt.tags])
-    hearing.label_centre = torch.cat([scores.mean(dim=0), tags.mean(dim=0)])
-    hearing.label_scale = torch.cat([scores.std(dim=0, correction=0), tags[:, :TAGS].std(dim=0, correction=0)]) + 1e-3
-    hearing.label_projection = _components(tags[:, TAGS:], TAG_EMBEDDING)
-
-
-def _targets(hearing: Hearing, excerpts: list[Excerpt], steps: int) -> dict[str, Tensor]:
-    """A row for each excerpt, NaN where nothing is known."""
-    widths = {"aesthetics": (5,), "tags": (TAGS + TAG_EMBEDDING,), "instruments": (len(INSTRUMENTS),), "voice": (1,)}
-    widths |= {"tempo": (len(TEMPO_BINS),), "embedding": (_COMPONENTS,)}
-    targets = {name: torch.full((len(excerpts), *width), torch.nan) for name, width in widths.items()}
-    targets["steps"] = torch.full((len(excerpts), steps, _COMPONENTS), torch.nan, dtype=torch.float16)
-    taught = {index: torch.from_numpy(e.aesthetics["frames"]) for index, e in enumerate(excerpts) if e.aesthetics}
-    means = torch.stack([frames.float().mean(dim=0) for frames in taught.values()])
-    centre, projection = means.mean(dim=0), _components(means, _COMPONENTS)
-    for index, frames in taught.items():
-        projected = (frames.float() - centre) @ projection
-        targets["embedding"][index] = projected.mean(dim=0)
-        targets["steps"][index, : len(frames)] = projected[:steps].half()
-        targets["aesthetics"][index] = (_scores(excerpts[index]) - hearing.label_centre[:5]) / hearing.label_scale[:5]
-    for index, excerpt in enumerate(excerpts):
-        if excerpt.tags:
-            logits, embedding = (_tag_labels(excerpt) - hearing.label_centre[5:]).split([TAGS, 400])
-            targets["tags"][index] = torch.cat([logits / hearing.label_scale[5:], embedding @ hearing.label_projection])
-        if excerpt.instruments is not None:
-            targets["instruments"][index] = torch.tensor([name in excerpt.instruments for name in INSTRUMENTS])
-        if excerpt.voice is not None:
-            targets["voice"][index] = float(excerpt.voice)
-        if excerpt.tempo and TEMPO_BINS[0] <= excerpt.tempo <= TEMPO_BINS[-1]:
-            targets["tempo"][index] = torch.tensor(-((np.log(TEMPO_BINS / excerpt.tempo) / 0.04) ** 2)).softmax(dim=0)
-    return targets
+_TRUST = {"generated": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3, "samples": 0.3}
 
 
 def _where_known(losses: Tensor, known: Tensor) -> Tensor:
@@ -162,12 +72,13 @@ def _pair_loss(heard: Heard, batch: list[Excerpt], partners: list[int]) -> Tenso
     return ranking + 0.5 * unearned + 0.5 * _where_known((heard.quality[:count] - _NON_MUSIC_QUALITY).relu(), non_music)
 
 
-def _with_any_resampler(mel: Tensor, rng: Generator) -> Tensor:
-    """Resamplers roll off differently above 10.5 kHz, so the last bands must not matter."""
-    slopes = torch.tensor(rng.exponential(0.15, len(mel)) * (rng.random(len(mel)) < 0.4)).float()
-    edge = mel[:, :, -_EDGE_BANDS:]
-    edge.sub_(slopes[:, None, None] * torch.arange(_EDGE_BANDS) ** 2 / 3).clamp_(min=_QUIETEST)
-    return mel
+def _coloured(mel: Tensor, rng: Generator) -> Tensor:
+    """A decibel or two of tone must not matter, nor the last bands, where resamplers roll off differently."""
+    count, _, bands = mel.shape
+    curves = F.interpolate(torch.tensor(rng.normal(0, 0.06, (count, 1, 7))), bands, mode="linear", align_corners=True)
+    slopes = torch.tensor(rng.normal(-0.01, 0.025, (count, 1, 1)) * (rng.random((count, 1, 1)) < 0.6))
+    curves[:, :, -_EDGE_BANDS:] += slopes * torch.arange(_EDGE_BANDS) ** 2
+    return mel.add_(curves.float() * (mel > _QUIETEST)).clamp_(min=_QUIETEST)
 
 
 def teach_listening(
@@ -181,15 +92,15 @@ def teach_listening(
 ) -> None:
     excerpts = [excerpt for excerpt in excerpts if excerpt.flaw in FLAWS]
     device, groups = best_device(), families(excerpts)
-    targets = _targets(hearing, excerpts, max(mels.lengths) // FRAMES_PER_STEP)
+    targets = Targets(hearing, excerpts, max(mels.lengths))
     lengths = np.array([min(mels.lengths[excerpts[index].mel] for index in family) for family in groups])
     # Labels from the large teacher are scarce, so the excerpts that have them come round more often.
     appeal = np.array([1.0 + 1.5 * bool(excerpt.aesthetics) for excerpt in excerpts])
     family_appeal = np.array([appeal[family].mean() + appeal[family[0]] for family in groups])
     scaffold = nn.ModuleDict(
         {
-            "embedding": nn.Linear(audio.output_width, _COMPONENTS),
-            "steps": nn.Linear(audio.step_width, _COMPONENTS),
+            "embedding": nn.Linear(audio.output_width, COMPONENTS),
+            "steps": nn.Linear(audio.step_width, COMPONENTS),
             "flaws": nn.Linear(audio.output_width, len(FLAWS)),
         }
     )
@@ -209,24 +120,18 @@ def teach_listening(
         ]
         starts, batch = np.concatenate([starts, starts[partners]]), [excerpts[row] for row in rows]
         mel = mels.batch(np.array([excerpt.mel for excerpt in batch]), starts, frames)
-        mel = _with_any_resampler(mel, rng).to(device)
+        mel = _coloured(mel, rng).to(device)
         with mixed_precision(device):
             vectors, step_vectors = audio(mel)
             predicted_steps = scaffold["steps"](step_vectors).float()
         vectors, heard = vectors[:, 0], hearing(vectors[:, 0])
-        target = {name: values[rows].to(device) for name, values in targets.items()}
-        positions = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP) + torch.arange(
-            frames // FRAMES_PER_STEP
-        )
-        step_target = target["steps"][
-            torch.arange(len(rows))[:, None], positions.clamp(max=target["steps"].shape[1] - 1)
-        ]
+        target = {name: values.to(device) for name, values in targets.of_crops(rows, starts, frames).items()}
         flaws = torch.tensor([FLAWS.index(excerpt.flaw) for excerpt in batch], device=device)
         return (
             1.5 * _regression(heard.aesthetics, target["aesthetics"])
             + 1.5 * _regression(heard.aesthetics[:, -1:], target["aesthetics"][:, -1:])
             + 2.0 * _regression(scaffold["embedding"](vectors), target["embedding"])
-            + 2.0 * _regression(predicted_steps, step_target)
+            + 7.0 * _regression(predicted_steps, target["steps"])
             + 3.0 * _regression(torch.cat([heard.tags, heard.tag_embedding], dim=1), target["tags"])
             + 0.3 * F.cross_entropy(scaffold["flaws"](vectors), flaws)
             + _attribute_loss(heard, target)

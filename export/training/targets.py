@@ -1,0 +1,90 @@
+"""Turn the teachers' labels into what the audio network is trained towards."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tiny_eval.export.corpus.scores import INSTRUMENTS
+from tiny_eval.export.student.audio import FRAMES_PER_STEP
+from tiny_eval.export.student.hearing import TAG_EMBEDDING, TAGS, TEMPO_BINS, Hearing
+from tiny_eval.export.training.excerpts import Excerpt
+
+COMPONENTS = 96  # of Audiobox's embedding
+_RIDGE = 30.0
+
+
+def _components(values: Tensor, count: int) -> Tensor:
+    """Projects centred `values` on their principal axes, half whitened, to a mean variance of 1."""
+    variances, axes = torch.linalg.eigh(torch.cov(values.T, correction=0))
+    variances, axes = variances[-count:].clamp(min=1e-8), axes[:, -count:]
+    return axes * variances**-0.25 / variances.sqrt().mean().sqrt()
+
+
+def _scores(excerpt: Excerpt) -> Tensor:
+    assert excerpt.aesthetics
+    scores = torch.tensor(excerpt.aesthetics["scores"])
+    return torch.cat([scores, (scores[0] + scores[3])[None]])
+
+
+def _tag_labels(excerpt: Excerpt) -> Tensor:
+    assert excerpt.tags
+    return torch.tensor(np.concatenate([excerpt.tags["logits"], excerpt.tags["embedding"]]))
+
+
+def set_label_scales(hearing: Hearing, excerpts: list[Excerpt]) -> None:
+    music = [
+        excerpt for excerpt in excerpts if excerpt.is_clean and excerpt.origin in ("generated", "recorded")
+    ] or excerpts
+    scores = torch.stack([_scores(excerpt) for excerpt in music if excerpt.aesthetics])
+    tags = torch.stack([_tag_labels(excerpt) for excerpt in music if excerpt.tags])
+    hearing.label_centre = torch.cat([scores.mean(dim=0), tags.mean(dim=0)])
+    hearing.label_scale = torch.cat([scores.std(dim=0, correction=0), tags[:, :TAGS].std(dim=0, correction=0)]) + 1e-3
+    hearing.label_projection = _components(tags[:, TAGS:], TAG_EMBEDDING)
+
+
+def _of_windows(hearing: Hearing, excerpts: list[Excerpt], steps: int) -> dict[str, Tensor]:
+    """A row for each excerpt, NaN where nothing is known."""
+    widths = {"aesthetics": (5,), "tags": (TAGS + TAG_EMBEDDING,), "instruments": (len(INSTRUMENTS),), "voice": (1,)}
+    widths |= {"tempo": (len(TEMPO_BINS),), "embedding": (COMPONENTS,)}
+    targets = {name: torch.full((len(excerpts), *width), torch.nan) for name, width in widths.items()}
+    targets["steps"] = torch.full((len(excerpts), steps, COMPONENTS), torch.nan, dtype=torch.float16)
+    taught = {index: torch.from_numpy(e.aesthetics["frames"]) for index, e in enumerate(excerpts) if e.aesthetics}
+    means = torch.stack([frames.float().mean(dim=0) for frames in taught.values()])
+    centre, projection = means.mean(dim=0), _components(means, COMPONENTS)
+    for index, frames in taught.items():
+        projected = (frames.float() - centre) @ projection
+        targets["embedding"][index] = projected.mean(dim=0)
+        targets["steps"][index, : len(frames)] = projected[:steps].half()
+        targets["aesthetics"][index] = (_scores(excerpts[index]) - hearing.label_centre[:5]) / hearing.label_scale[:5]
+    for index, excerpt in enumerate(excerpts):
+        if excerpt.tags:
+            logits, embedding = (_tag_labels(excerpt) - hearing.label_centre[5:]).split([TAGS, 400])
+            targets["tags"][index] = torch.cat([logits / hearing.label_scale[5:], embedding @ hearing.label_projection])
+        if excerpt.instruments is not None:
+            targets["instruments"][index] = torch.tensor([name in excerpt.instruments for name in INSTRUMENTS])
+        if excerpt.voice is not None:
+            targets["voice"][index] = float(excerpt.voice)
+        if excerpt.tempo and TEMPO_BINS[0] <= excerpt.tempo <= TEMPO_BINS[-1]:
+            targets["tempo"][index] = torch.tensor(-((np.log(TEMPO_BINS / excerpt.tempo) / 0.04) ** 2)).softmax(dim=0)
+    return targets
+
+
+class Targets:
+    def __init__(self, hearing: Hearing, excerpts: list[Excerpt], longest_frames: int) -> None:
+        self._windows = _of_windows(hearing, excerpts, longest_frames // FRAMES_PER_STEP)
+        taught = ~self._windows["embedding"][:, 0].isnan()
+        embeddings, scores = (self._windows[name][taught] for name in ("embedding", "aesthetics"))
+        self._score_slopes = torch.linalg.solve(
+            embeddings.T @ embeddings + _RIDGE * torch.eye(COMPONENTS), embeddings.T @ (scores - scores.mean(dim=0))
+        )
+
+    def of_crops(self, rows: list[int], starts: NDArray[np.int64], frames: int) -> dict[str, Tensor]:
+        """Audiobox rated whole windows. A crop's scores move with the distance of its embedding from the window's."""
+        found = {name: values[rows] for name, values in self._windows.items()}
+        first = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP)
+        positions = (first + torch.arange(frames // FRAMES_PER_STEP)).clamp(max=found["steps"].shape[1] - 1)
+        found["steps"] = found["steps"][torch.arange(len(rows))[:, None], positions].float()
+        embedding = found["steps"].nanmean(dim=1)
+        found["aesthetics"] += (embedding - found["embedding"]) @ self._score_slopes
+        return found | {"embedding": embedding}
