@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import soxr
 
 from support import ENVIRONMENT, RATE, ROOT, TAKES, needs_export, needs_program, parse
 from tiny_eval import Scorer, TinyEvalError
@@ -101,6 +102,13 @@ def test_an_instrumental_fits_no_vocals_and_not_lyrics(scorer):
 
     assert min(alignment("no vocals"), alignment("instrumental")) > 0 > alignment("vocals")
     assert alignment(lyrics="[Verse]\nPaper boats along the gutter") < alignment(lyrics="[Instrumental]") == 0
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_the_resampler_does_not_matter(size, tune):
+    hissy, scorer = tune[0] + np.random.default_rng(0).normal(0, 0.002, tune.shape[1]).astype(np.float32), Scorer(size)
+    ours = scorer.score(hissy, sample_rate=RATE).score
+    assert scorer.score(soxr.resample(hissy, RATE, 24_000), sample_rate=24_000).score == pytest.approx(ours, abs=0.1)
 
 
 def test_a_stated_tempo_counts(scorer):

@@ -39,6 +39,10 @@ class FrontEnd:
     def window_samples(self) -> int:
         return round(self.window_seconds * self.sample_rate)
 
+    @property
+    def standardised_floor(self) -> float:
+        return (self.floor_db - self.mean_db) / self.deviation_db
+
 
 @dataclass(frozen=True)
 class Calibration:

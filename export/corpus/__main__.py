@@ -21,7 +21,7 @@ app = Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @app.command()
 def build(
-    out: Annotated[Path, Argument(help="The folder to fill; it takes about 12 GB.")],
+    out: Annotated[Path, Argument(help="The folder to fill; it takes about 17 GB.")],
     generated: Annotated[
         Path | None, Option(exists=True, help="Generated clips: a folder, or rows with prompts.")
     ] = None,

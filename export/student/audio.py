@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tiny_eval.export.student.cues import HARMONY_WIDTH, PROFILE_WIDTH, Cues
 from tiny_eval.settings import FrontEnd
 
 FRAMES_PER_STEP = 8  # the temporal blocks work on five steps a second
 _BANDS_PER_PATCH = 4
+# The last two bands tell only which resampler was used, so they are replaced by a fixed slope from the one below.
+_EDGE_DB = (-7.0, -22.0)
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,14 @@ def _temporal_block(width: int, dilation: int) -> _Residual:
 
 
 class AudioNetwork(nn.Module):
+    edge: Tensor
+
     def __init__(self, shape: AudioShape, front_end: FrontEnd) -> None:
         super().__init__()
         first, second, third = shape.channels
         self.output_width, self.step_width = shape.output, shape.width
+        self.register_buffer("edge", torch.tensor(_EDGE_DB) / front_end.deviation_db, persistent=False)
+        self.quietest = front_end.standardised_floor
         self.cues = Cues(front_end)
         self.spectral = nn.Sequential(
             _convolution(_BANDS_PER_PATCH, first, (4, 3), stride=(2, 1), padding=(1, 1)),
@@ -88,9 +95,13 @@ class AudioNetwork(nn.Module):
     def forward(self, mel: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, frames, bands] -> the window's vector [batch, 1, output] and its steps [batch, steps, width]."""
         frames = mel.shape[1] // FRAMES_PER_STEP * FRAMES_PER_STEP
-        mel = mel[:, :frames]
+        below = mel[:, :frames, : -len(_EDGE_DB)]
+        mel = torch.cat([below, (below[:, :, -1:] + self.edge).clamp(min=self.quietest)], dim=2)
         with torch.autocast(mel.device.type, enabled=False):
             harmony, profiles = self.cues(mel)
+        if self.training:  # a band up or down is the same music, and a new pattern to every patch
+            shift = int(torch.randint(-1, 2, ()))
+            mel = F.pad(mel, (shift, -shift), mode="replicate")
         patches = mel.reshape(-1, frames, mel.shape[2] // _BANDS_PER_PATCH, _BANDS_PER_PATCH).permute(0, 3, 1, 2)
         joined = (self.spectral(patches) + self.harmony(harmony[:, :, None].permute(0, 3, 1, 2))).relu_()
         steps = self.temporal(joined).permute(0, 2, 3, 1).flatten(2).float()

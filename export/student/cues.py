@@ -1,4 +1,4 @@
-"""Fixed measures of harmony and pulse, computed from the log-mel inside the audio graph.
+"""Fixed measures of harmony, pulse and repetition, computed from the log-mel inside the audio graph.
 
 A small network trained for an hour does not discover on its own that key, tuning and tempo are arbitrary while
 consistency in them is not. These measures are blind to the former by construction.
@@ -19,26 +19,55 @@ _REGISTERS_HZ = ((90, 420), (420, 1300), (1300, 4200))
 _FLUX_GROUPS = 8
 _PULSE_LAGS = 128  # frames: 3.2 s
 _REPEAT_LAGS = 40  # cues: 4 s
+_MOTIF_DOUBLINGS = (3, 4)  # motifs of 8 and 16 cues
+_NEAREST_RETURN = 10  # cues
+_MOTIF_GAIN = 3.0  # two numbers must hold their own among two hundred
 
 HARMONY_WIDTH = len(_CYCLES) * (3 * len(_REGISTERS_HZ) + 1)
-PROFILE_WIDTH = _PULSE_LAGS + 2 * _REPEAT_LAGS + 3 * 3
+PROFILE_WIDTH = _PULSE_LAGS + 2 * _REPEAT_LAGS + 3 * 3 + len(_MOTIF_DOUBLINGS)
+
+
+def _onsets(mel: Tensor) -> Tensor:
+    audible = mel.clamp(min=-0.5)  # what is 30 dB under the mean makes no onset
+    return (audible[:, 1:] - audible[:, :-1]).relu()
 
 
 def lag_profile(sequence: Tensor, lags: int) -> Tensor:
     """Autocorrelation of [batch, time, width], then its peak, its spread and its roughness: [batch, lags + 3]."""
     centred = sequence - sequence.mean(dim=1, keepdim=True)
-    length = centred.shape[1]
-    products = F.pad(centred, (0, 0, 0, lags + 1)) @ F.pad(centred, (0, 0, 0, lags)).transpose(1, 2)
-    # Rows read one element longer than they were written put the diagonals into columns, with no copy.
-    skewed = products.reshape(-1, length + lags, length + lags + 1)
-    overlap = (1 - torch.arange(lags, device=sequence.device) / length).clamp(min=0.3)
+    _, length, width = centred.shape
+    # Blocks of `lags` frames lie side by side, so that one small product with each block's successor has every lag.
+    padded = F.pad(centred, (0, 0, 0, 2 * lags))[:, : (length // lags + 2) * lags]
+    blocks = padded.unflatten(1, (-1, lags)).transpose(1, 2).flatten(2)
+    earlier, later = blocks[:, :, :-width], blocks[:, :, width:]
+    products = earlier @ torch.cat([earlier, later], dim=1).transpose(1, 2)
+    # Rows read one element longer than they were written put the diagonals into columns.
+    skewed = F.pad(products.flatten(1), (0, lags)).reshape(-1, lags, 2 * lags + 1)
     sums = skewed.sum(dim=1)[:, :lags]
+    overlap = (1 - torch.arange(lags, device=sequence.device) / length).clamp(min=0.3)
     profile = sums / (sums[:, :1] + 1e-3) / overlap
     far = profile[:, lags // 12 :]
     spread = (far - far.mean(dim=1, keepdim=True)).abs().mean(dim=1)
     return torch.cat(
         [profile, torch.stack([far.amax(dim=1), spread, (far[:, 1:] - far[:, :-1]).abs().mean(dim=1)], 1)], 1
     )
+
+
+def motif_returns(sequence: Tensor) -> Tensor:
+    """How like each stretch of [batch, time, width] is to its best match elsewhere: [batch, len(_MOTIF_DOUBLINGS)]."""
+    centred = F.pad(sequence - sequence.mean(dim=1, keepdim=True), (0, 0, 0, 2 ** _MOTIF_DOUBLINGS[-1]))
+    products, energies = centred @ centred.transpose(1, 2), centred.square().sum(dim=2)
+    returns = []
+    for doubling in range(_MOTIF_DOUBLINGS[-1]):
+        reach = 2**doubling
+        products = products[:, :-reach, :-reach] + products[:, reach:, reach:]
+        energies = energies[:, :-reach] + energies[:, reach:]
+        if doubling + 1 in _MOTIF_DOUBLINGS:
+            times, norms = torch.arange(energies.shape[1], device=sequence.device), (energies + 1e-2).sqrt()
+            apart = (times[:, None] - times).abs() >= _NEAREST_RETURN
+            best = (products * apart / norms[:, None]).amax(dim=2)
+            returns.append(best.sum(dim=1) / norms.sum(dim=1))
+    return torch.stack(returns, dim=1)
 
 
 class Cues(nn.Module):
@@ -75,11 +104,10 @@ class Cues(nn.Module):
         harmony = torch.cat([(first * second).sum(dim=2).flatten(2) for first, second in pairs], dim=2)
         harmony = harmony / (harmony.abs() + 1e-3).sqrt()
 
-        rise = mel.clamp(min=-0.5)  # what is 30 dB under the mean makes no onset
-        flux = (rise[:, 1:] - rise[:, :-1]).relu() @ self.groups
         profiles = (
-            lag_profile(flux, _PULSE_LAGS),
+            lag_profile(_onsets(mel) @ self.groups, _PULSE_LAGS),
             lag_profile(coarse, _REPEAT_LAGS),
             lag_profile(points.flatten(2), _REPEAT_LAGS),
+            _MOTIF_GAIN * motif_returns(_onsets(coarse)),
         )
         return harmony, torch.cat(profiles, dim=1)

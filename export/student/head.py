@@ -11,6 +11,8 @@ _VAGUENESS = 0.4  # a prompt whose vector is this short says little, and counts 
 _LYRICS_MEANING = 0.1  # what words say about a song's style, beside what the prompt says
 # Training's wide margins make flaws easy to learn. Half of them orders held-out pairs as well, with fewer false alarms.
 _PENALTY_SHARE = 0.5
+USUAL_PROMPTS = 384
+_HUB_SHARPNESS = 10.0
 _FUSION_GAIN = 3.0  # brings unit vectors' small entries towards the size of the audio vector's
 
 
@@ -35,6 +37,9 @@ class Asked(NamedTuple):
 class Head(nn.Module):
     """Alignment is the cosine between a clip's style and what was asked. `fusion` learns corrections."""
 
+    usual_prompts: Tensor
+    usual_hubness: Tensor
+
     def __init__(self, audio_width: int, text_width: int, tags: int, fusion: int) -> None:
         super().__init__()
         self.hearing = Hearing(audio_width)
@@ -43,6 +48,8 @@ class Head(nn.Module):
         self.alignment_weights = nn.Parameter(torch.ones(3))  # prompt, reference, voice
         self.score_scale = nn.Parameter(torch.ones(2))
         self.score_offset = nn.Parameter(torch.zeros(2))
+        self.register_buffer("usual_prompts", torch.zeros(USUAL_PROMPTS, text_width))
+        self.register_buffer("usual_hubness", torch.zeros(1))
         self.fusion: nn.Sequential | None = None
         if fusion:
             self.add_fusion(fusion)
@@ -63,13 +70,18 @@ class Head(nn.Module):
     def style_of(self, vectors: Tensor) -> Tensor:
         return self.style(self.hearing(vectors).traits)
 
+    def hubness(self, styles: Tensor) -> Tensor:
+        """Unit styles [n, width] -> [n]. Some music lies near many prompts, so lying near this one says less of it."""
+        return (_HUB_SHARPNESS * styles @ self.usual_prompts.T).logsumexp(dim=1) / _HUB_SHARPNESS - self.usual_hubness
+
     def judge(self, vectors: Tensor, style: Tensor, asked: Asked) -> Tensor:
         """Window vectors [n, audio width] of a clip or clips with that `style` -> musicality and alignment [n, 2]."""
         heard, style = self.hearing(vectors), direction(style)
         fit, likeness = style * (asked.prompt + _LYRICS_MEANING * asked.lyrics), style * asked.reference
         voice = asked.has_lyrics * (2 * heard.voice.sigmoid() - 1)
         musicality, weights = heard.aesthetics[:, -1] - _PENALTY_SHARE * heard.penalty, self.alignment_weights
-        alignment = weights[0] * fit.sum(dim=-1) + weights[1] * likeness.sum(dim=-1) + weights[2] * voice[:, 0]
+        prompted = fit.sum(dim=-1) - asked.prompt.square().sum(dim=-1) * self.hubness(style)
+        alignment = weights[0] * prompted + weights[1] * likeness.sum(dim=-1) + weights[2] * voice[:, 0]
         scores = torch.stack([musicality, alignment], dim=1) * self.score_scale + self.score_offset
         if self.fusion is None:
             return scores

@@ -25,7 +25,7 @@ FAMILIES_PER_BATCH = 24
 FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW]
 _CROP_FRAMES = (104, 200, 200, 232, 264, 264, 312, 392, 392)
 _EDGE_BANDS = 7
-_QUIETEST = (FrontEnd.floor_db - FrontEnd.mean_db) / FrontEnd.deviation_db
+_QUIETEST = FrontEnd().standardised_floor
 _NON_MUSIC_QUALITY = -5.0  # in deviations of Audiobox's scores; it gives noise and tones far more
 # How firmly an undamaged excerpt is held to have no flaw. Generators make real mistakes, which should stay audible.
 _TRUST = {"generated": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3, "samples": 0.3}

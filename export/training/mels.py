@@ -20,7 +20,7 @@ class MelStore:
         self.lengths: list[int] = []  # frames
         self._offsets: list[int] = []
         self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115 (lives as long as the store)
-        self._lowest = (front_end.floor_db - front_end.mean_db) / front_end.deviation_db
+        self._lowest = front_end.standardised_floor
         self._step = (_CEILING_DB - front_end.floor_db) / front_end.deviation_db / 255
 
     def add(self, samples: Samples) -> int:

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional as F
 
-from tiny_eval.export.student.head import direction, meaning
+from tiny_eval.export.student.head import USUAL_PROMPTS, Head, direction, meaning
 from tiny_eval.export.student.model import Student
 from tiny_eval.export.student.text import build_tokenizer, padded_tokens
 from tiny_eval.export.teachers.sentences import SentenceEncoder
@@ -139,7 +139,15 @@ def teach_reading(
     # Roles start from nothing and must move far; meanings start nearly right.
     fit("Training the text network", student.text, loss, steps, 1e-2, slow=student.text.meanings)
     with torch.no_grad():
-        asked, sample = meaning(student.text.batch(tokens[:1000])), space.styles[:: 1 + len(space.styles) // 1000]
-        # A mismatched prompt then has an alignment of 0, give or take 1.
-        weights = 1 / (sample @ asked.T).std(), 0.7 / (sample @ sample.T).std(), 1.0
-        student.head.alignment_weights.data = torch.tensor(weights)
+        # Half of the usual prompts are real ones, however many captions there are.
+        spreads = (torch.linspace(0, max(count, 1) - 1, USUAL_PROMPTS // 2) for count in (len(windows), len(tokens)))
+        usual = meaning(student.text.batch(tokens[torch.cat(list(spreads)).long()]))
+        _scale_alignment(student.head, usual, space.styles[:: 1 + len(space.styles) // 1000])
+
+
+def _scale_alignment(head: Head, prompts: Tensor, styles: Tensor) -> None:
+    """A mismatched prompt then has an alignment of 0, give or take 1."""
+    head.usual_prompts = prompts
+    head.usual_hubness += head.hubness(styles).mean()
+    mismatched = styles @ prompts.T - head.hubness(styles)[:, None]
+    head.alignment_weights.data = torch.tensor([1 / mismatched.std(), 0.7 / (styles @ styles.T).std(), 1.0])
