@@ -1,3 +1,6 @@
+import gc
+
+import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,3 +77,14 @@ def test_resampling_adds_no_tones_of_its_own(rate, hertz, ghost):
 @pytest.mark.parametrize("rate", [1000, 44100, 768_000])
 def test_a_single_sample_is_still_heard(rate):
     assert len(list(WindowStream(Clip(np.full(1, 0.9), rate), FRONT_END))) == 1
+
+
+def test_resampling_leaves_nothing_for_the_garbage_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        for front_end in (FRONT_END, FrontEnd(max_seconds=1)):
+            load_mono(Clip(sine(440, 44100, 200_000), 44100), front_end)
+        assert not [thing for thing in gc.get_objects() if type(thing) is av.filter.Graph]
+    finally:
+        gc.enable()

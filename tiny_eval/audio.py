@@ -26,10 +26,6 @@ class Window:
     fresh_seconds: float  # the part that no earlier window covered
 
 
-def _product(first: Samples, second: Samples) -> float:
-    return float(np.einsum("i,i->", first, second))  # np.dot would wake BLAS's threads
-
-
 def _channel_mean(channels: Sequence[Samples]) -> Samples:
     if len(channels) == 1:
         return np.ascontiguousarray(channels[0])
@@ -41,14 +37,14 @@ def _channel_mean(channels: Sequence[Samples]) -> Samples:
 
 
 def _downmix(clip: Clip, block: Block, front_end: FrontEnd) -> Samples:
+    first = block.channels[0]
     with np.errstate(invalid="ignore", over="ignore"):
         mono = _channel_mean(block.channels)
-        power = _product(mono, mono)
+        power, first_power = float(mono @ mono), float(first @ first)
     if not power < _MAX_AMPLITUDE**2 * BLOCK_FRAMES:
         raise TinyEvalError(f"{clip.name}: holds samples that are NaN, infinite or absurdly large; render it again")
-    first = block.channels[0]
-    if front_end.downmix == "phase_safe" and power < _CANCELLED_POWER * _product(first, first):
-        return _channel_mean([-channel if _product(channel, first) < 0 else channel for channel in block.channels])
+    if front_end.downmix == "phase_safe" and power < _CANCELLED_POWER * first_power:
+        return _channel_mean([-channel if channel @ first < 0 else channel for channel in block.channels])
     return mono
 
 

@@ -36,7 +36,7 @@ def _keep_window_buffers() -> None:
 
     Showing it one large block, never touched, spares a thousand page faults a clip.
     """
-    np.empty(2**23, np.uint8)
+    np.empty(2**22, np.uint8)
 
 
 def encode(clip: Clip, front_end: FrontEnd, embed: Callable[[list[Array]], list[Array]]) -> Encoding:

@@ -1,7 +1,9 @@
 """Bring blocks of mono samples to a front end's rate, with the resampler that it names."""
 
+import gc
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,42 +11,62 @@ from tiny_eval.decode import Samples
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.settings import FrontEnd
 
+if TYPE_CHECKING:
+    import av
+
 # Half FFmpeg's default length. At 24 kHz it is flat within 0.5 dB to 10 kHz, and what folds back there is 44 dB down.
 _FILTER_DOWN = "filter_size=16:kaiser_beta=6"
 _FILTER_UP = "filter_size=64:kaiser_beta=6"  # its edge lies among the heard bands, where images would pass for treble
 _FEWEST_SAMPLES = 100  # at the lower rate; swresample returns nothing for less than its filter's length
 
 
+@contextmanager
+def _filter_graph(source_rate: int, target_rate: int) -> Iterator["av.filter.Graph"]:
+    import av
+
+    graph, taps = av.filter.Graph(), _FILTER_DOWN if source_rate > target_rate else _FILTER_UP
+    graph.threads = 1
+    graph.link_nodes(
+        graph.add_abuffer(sample_rate=source_rate, format="fltp", layout="mono"),
+        graph.add("aresample", f"{target_rate}:osf=fltp:{taps}"),
+        graph.add("abuffersink"),
+    ).configure()
+    try:
+        yield graph
+    finally:
+        # A graph and its filters refer to each other, and it has no `close`. Left to the garbage collector,
+        # which cannot see FFmpeg's buffers, they would pile up at 3 MB a clip.
+        for filters in gc.get_referents(graph):
+            if isinstance(filters, dict | list):
+                filters.clear()
+
+
 def _swresample(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:
     """Over twice as fast as soxr from 44.1 kHz."""
     import av
 
-    graph, rate = av.filter.Graph(), round(source_rate)
-    graph.threads = 1
-    taps = _FILTER_DOWN if rate > front_end.sample_rate else _FILTER_UP
-    graph.link_nodes(
-        graph.add_abuffer(sample_rate=rate, format="fltp", layout="mono"),
-        graph.add("aresample", f"{front_end.sample_rate}:osf=fltp:{taps}"),
-        graph.add("abuffersink"),
-    ).configure()
+    rate = round(source_rate)
 
-    def frames() -> Iterator[av.AudioFrame]:
+    def as_frame(samples: Samples) -> av.AudioFrame:
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate = rate
+        return frame
+
+    def frames() -> Iterator[av.AudioFrame | None]:
         missing = round(_FEWEST_SAMPLES * max(1, rate / front_end.sample_rate))
         for block in blocks:
             missing -= len(block)
-            yield av.AudioFrame.from_ndarray(block[None], "fltp", "mono")
+            yield as_frame(block)
         if missing > 0:
-            yield av.AudioFrame.from_ndarray(np.zeros((1, missing), np.float32), "fltp", "mono")
+            yield as_frame(np.zeros(missing, np.float32))
+        yield None  # flushes the filter
 
-    for frame in chain(frames(), [None]):
-        if frame:
-            frame.sample_rate = rate
-        graph.push(frame)
-        try:
-            while isinstance(resampled := graph.pull(), av.AudioFrame):
-                yield np.frombuffer(resampled.planes[0], np.float32, resampled.samples)
-        except (av.BlockingIOError, av.EOFError):
-            continue
+    with _filter_graph(rate, front_end.sample_rate) as graph:
+        for frame in frames():
+            graph.push(frame)
+            with suppress(av.BlockingIOError, av.EOFError):
+                while isinstance(resampled := graph.pull(), av.AudioFrame):
+                    yield np.frombuffer(resampled.planes[0], np.float32, resampled.samples)
 
 
 def _soxr(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:
