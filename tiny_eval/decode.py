@@ -200,7 +200,7 @@ def _compressed_blocks(clip: Clip, file: BinaryIO, warnings: list[str]) -> Itera
             _check_limits(clip, channels, rate, max(promised, elapsed))
             start, stop = _span(clip, rate, frame.samples, elapsed)
             if start < stop:
-                yield Block([channel[start:stop] for channel in _frame_channels(frame)], rate)
+                yield Block([channel[start:stop] for channel in frame_channels(frame)], rate)
             if stop < frame.samples:
                 return
             elapsed += frame.samples / rate
@@ -269,8 +269,9 @@ def _joined_frames(frames: Iterator["av.AudioFrame"]) -> Iterator["av.AudioFrame
             yield rest
 
 
-def _frame_channels(frame: "av.AudioFrame") -> list[Samples]:
+def frame_channels(frame: "av.AudioFrame") -> list[Samples]:
     if frame.format.name == "fltp":  # what lossy decoders give
-        return [np.frombuffer(plane, np.float32, frame.samples) for plane in frame.planes]
+        planes: tuple[Any, ...] = frame.planes  # PyAV's stubs do not declare them as buffers
+        return [np.frombuffer(plane, np.float32, frame.samples) for plane in planes]
     samples = frame.to_ndarray()
     return list(_to_float(samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T))

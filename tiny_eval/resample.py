@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tiny_eval.decode import Samples
+from tiny_eval.decode import Samples, frame_channels
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.settings import FrontEnd
 
@@ -66,7 +66,7 @@ def _swresample(blocks: Iterable[Samples], source_rate: float, front_end: FrontE
             graph.push(frame)
             with suppress(av.BlockingIOError, av.EOFError):
                 while isinstance(resampled := graph.pull(), av.AudioFrame):
-                    yield np.frombuffer(resampled.planes[0], np.float32, resampled.samples)
+                    yield frame_channels(resampled)[0]
 
 
 def _soxr(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:

@@ -74,7 +74,9 @@ class Composer(nn.Module):
     def continued(self, passage: Score, strength: float, rng: Generator) -> Score:
         tokens, notes = _tokens(passage)
         heard = self._embedded(torch.from_numpy(tokens[-_CONTEXT_NOTES:])).sum(dim=0)
-        state, played, time, chord = None, [], 0.0, set()
+        played: list[Notes] = []
+        chord: set[tuple[int, int]] = set()
+        state, time = None, 0.0
         while time < SECONDS and len(played) < _MOST_NOTES:
             output, state = self.memory(heard, state)
             context, heard = self.recall(output[-1:]), torch.zeros(1, _WIDTH)
