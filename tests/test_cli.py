@@ -57,6 +57,7 @@ def test_pairs_follow_the_contract_and_main_py_prints_the_same(tmp_path):
         ("tuning", "B"),
         ("fit", "B"),
     ]
+    assert rows[2]["musicality_a"] > rows[2]["musicality_b"]  # so it is the prompt that decides
     sides = {f"{name}_{side}" for name in ("score", "musicality", "alignment", "warnings", "seconds") for side in "ab"}
     assert set(rows[0]) == {"sample_id", "preferred_candidate", "preference_score", "model", *sides}
     assert done.stderr == ""

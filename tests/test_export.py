@@ -255,6 +255,9 @@ def test_the_listener_hears_which_lines_are_there(extended, tmp_path, scorer):
     ],
 )
 def test_node_matches_python(extended, tmp_path, scorer, rate, seconds, prompt, tolerance):
+    if 0 < seconds < 1:  # over so few frames, int8 rounding alone would hide a difference in the front end
+        run("export", "--quantize", "none", "--waveform-input", "--out", extended := tmp_path / "float")
+        scorer = Scorer(extended)
     sound = synth.song(2, 23, rate)[:, : int(seconds * rate)]
     path = write_wav(tmp_path / "take.wav", np.pad(sound, ((0, 0), (rate // 2, 4 * rate))), rate)
     printed = subprocess.check_output(["node", ROOT / "integrations/node/score.js", extended, path, prompt])

@@ -38,7 +38,7 @@ def test_a_clip_that_recurs_is_encoded_once():
     bundle = counted_bundle()
     requests = [Request(n, (CLIPS[n % 2], CLIPS[2]), reference=CLIPS[3]) for n in range(50)]
     assert [outcome.request.sample_id for outcome in score_requests(bundle, requests, 3)] == list(range(50))
-    assert len(bundle.audio.batches) == 4 * 2  # two windows each
+    assert sum(bundle.audio.batches) == 4 * 2  # two windows each
 
 
 def test_the_cache_forgets_the_least_recent(monkeypatch):
@@ -47,7 +47,7 @@ def test_the_cache_forgets_the_least_recent(monkeypatch):
     with closing(pool.EncoderPool(bundle, 1)) as encoders:
         for index in (0, 1, 0, 2, 3, 1):
             encoders.encode(CLIPS[index]).result()
-    assert len(bundle.audio.batches) == 5 * 2
+    assert sum(bundle.audio.batches) == 5 * 2
 
 
 def test_input_is_read_only_a_little_ahead():
