@@ -19,6 +19,7 @@ from tiny_eval.batch.arguments import (
 )
 from tiny_eval.batch.pipeline import score_one, score_requests
 from tiny_eval.batch.request import Failure, Request, Scored
+from tiny_eval.batch.unexpected import blamed_on
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.model.bundle import Bundle
 from tiny_eval.model.describe import check_labels, describe
@@ -191,8 +192,9 @@ class Scorer:
             raise TinyEvalError("labels is one string; give a list of them")
         choices = [] if labels is None else list(dict.fromkeys(map(str, labels)))
         check_labels(self._bundle, choices)
-        text, request = as_text("prompt", prompt), Request(0, (as_clip(audio, sample_rate),))
-        return describe(self._bundle, score_one(self._bundle, request, describing=True).encodings[0], choices, text)
+        text, clip = as_text("prompt", prompt), as_clip(audio, sample_rate)
+        with blamed_on(clip):
+            return describe(self._bundle, self._bundle.encode(clip), choices, text)
 
     def embed(self, audio: Audio, *, sample_rate: float | None = None) -> Array:
         """The clip's embedding, [width]: the mean over time of the audio encoder's outputs."""

@@ -55,9 +55,9 @@ def score_requests(
         yield from (_finish_live if live else _finish)(map(start, requests), threads)
 
 
-def score_one(bundle: Bundle, request: Request, jobs: int | None = None, describing: bool = False) -> Scored:
+def score_one(bundle: Bundle, request: Request, jobs: int | None = None) -> Scored:
     """A single clip starts no thread. A failure raises."""
-    (outcome,) = score_requests(bundle, [request], jobs if len(request.clips) > 1 else 1, describing=describing)
+    (outcome,) = score_requests(bundle, [request], jobs if len(request.clips) > 1 else 1, describing=False)
     if isinstance(outcome, Failure):
         raise TinyEvalError(outcome.error)
     return outcome

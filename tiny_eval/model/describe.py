@@ -1,8 +1,7 @@
 """Put what is heard in a clip into words. docs/descriptions.md says what each field means."""
 
+import math
 from collections.abc import Mapping, Sequence
-
-import numpy as np
 
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.model.analysis import Analysis
@@ -33,10 +32,9 @@ def _best_first(confidences: Mapping[str, float]) -> dict[str, float]:
     return {name: round(value, 3) for name, value in sorted(confidences.items(), key=lambda item: -item[1])}
 
 
-def _shown(analysis: Analysis, name: str) -> dict[str, float]:
-    ranked = enumerate(most_specific(facet(analysis.tags, name)).items())
-    least = (_WORTH_SHOWING, CONFIDENT)
-    return {tag: round(value, 3) for place, (tag, value) in ranked if value >= least[place >= _SHOWN_PER_FACET]}
+def _shown(likely: Mapping[str, float], name: str) -> dict[str, float]:
+    ranked = enumerate(most_specific(facet(likely, name)).items())
+    return {tag: round(value, 3) for place, (tag, value) in ranked if place < _SHOWN_PER_FACET or value >= CONFIDENT}
 
 
 def _caption(
@@ -63,8 +61,10 @@ def describe(bundle: Bundle, encoding: Encoding, labels: Sequence[str] = (), pro
         parts = tuple(PromptPart(wish.text, "unsure") for wish in wishes)
         return Description("Silence.", {}, {}, {}, {}, {}, None, {}, encoding.warnings, parts)
     analysis = Analysis(bundle, encoding, bundle.run_head(encoding))
-    genres, instruments, moods = (_shown(analysis, name) for name in ("genre", "instrument", "mood"))
-    odds = np.exp(_LABEL_SHARPNESS * np.array([analysis.alignment(label) for label in labels], float))
+    likely = {tag: value for tag, value in analysis.tags.items() if value >= _WORTH_SHOWING}
+    genres, instruments, moods = (_shown(likely, name) for name in ("genre", "instrument", "mood"))
+    odds = {label: math.exp(_LABEL_SHARPNESS * (analysis.alignment(label) or 0.0)) for label in labels}
+    total = sum(odds.values())
     return Description(
         _caption(analysis, genres, instruments, moods),
         genres,
@@ -73,7 +73,7 @@ def describe(bundle: Bundle, encoding: Encoding, labels: Sequence[str] = (), pro
         _best_first({name: analysis.tags[tag] for name, tag in _VOICES.items()}),
         _best_first(analysis.tempo.paces) if analysis.tempo else {},
         round(analysis.tempo.bpm) if analysis.tempo else None,
-        _best_first(dict(zip(labels, (odds / odds.sum()).tolist(), strict=True))),
+        _best_first({label: value / total for label, value in odds.items()}),
         encoding.warnings,
         tuple(PromptPart(wish.text, analysis.verdict(wish)) for wish in wishes),
     )

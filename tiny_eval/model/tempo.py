@@ -5,6 +5,7 @@ chooses the one that a musician would count.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ ONSET_BANDS = 4
 _ONSET_FLOOR = -0.5  # in standardised log-mel: what lies 30 dB under a window's mean power makes no onset
 _BAND_STARTS = (0, 12, 48, 104)  # mel bands: bass drum and bass, the middle, snares and attacks, cymbals
 _GROUPS = np.repeat(np.eye(ONSET_BANDS, dtype=np.float32), np.diff([*_BAND_STARTS, 160]), axis=0)
+_WITH_TOTAL = np.vstack([np.eye(ONSET_BANDS), np.ones(ONSET_BANDS)]).astype(np.float32)
 _TEMPI = np.geomspace(42, 260, 914)  # beats a minute, 0.2% apart
+_OCTAVES = np.log2(_TEMPI[:, None] / 110) ** [1, 2]  # two features of each tempo
+_NO_PEAK = np.ones(15)  # beyond both ends of the comb, so that a slope up to an end is no peak
 _COMB_BEATS = np.array([1, 2, 3, 4, 6, 8])
 _COMB_WEIGHTS = np.array([1, 1, 0.3, 1, 0.2, 0.5]) / 4
 _FEATURE_BEATS = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1, 3 / 2, 2, 3, 4, 6, 8])
@@ -24,6 +28,7 @@ _FEATURE_HARMONICS = np.array([1 / 4, 1 / 3, 1 / 2, 1, 2, 3, 4])
 FEATURES = (ONSET_BANDS + 1) * (len(_FEATURE_BEATS) + len(_FEATURE_HARMONICS)) + 4
 CANDIDATES = 10
 _SEGMENT_FRAMES = 1024
+_FFT_SIZE = 2 * _SEGMENT_FRAMES  # so that no lag wraps round
 _LAGS_PER_FRAME = 4
 _TREND_FRAMES = 41  # slower swells than this are not beats
 _USUAL_BPM, _USUAL_OCTAVES = 115, 0.8  # the prior, for a bundle without a tempo head
@@ -42,54 +47,83 @@ def onsets(mel: Array) -> Array:
 
 class Candidates(NamedTuple):
     tempi: Array  # [CANDIDATES or fewer], in beats a minute
-    strengths: Array  # of the comb, from 0 to 1
+    strengths: Array  # of the comb, from 0 to 1, strongest first
     features: Array  # [candidates, FEATURES]
     depth: float  # the deviation of the onsets about their trend
 
 
-def _power_spectrum(envelope: Array) -> Array:
-    """[frames, ONSET_BANDS] -> [ONSET_BANDS + 1, bins], summed over segments. The last row is for all bands."""
-    bands = np.sqrt(np.maximum(envelope.T.astype(np.float32), 0) + 1)
-    bands = np.concatenate([bands, bands.sum(axis=0, keepdims=True)])
-    sums = np.pad(bands, ((0, 0), (_TREND_FRAMES // 2 + 1, _TREND_FRAMES // 2)), mode="reflect").cumsum(1, np.float64)
+class _Positions(NamedTuple):
+    """Where each of _TEMPI shows in the autocorrelation and in the power spectrum."""
+
+    comb_lags: Array  # [tempi, _COMB_BEATS]
+    feature_lags: Array  # [tempi, _FEATURE_BEATS]
+    bins: Array  # [5, tempi, _FEATURE_HARMONICS]: each harmonic's bin, and two on either side
+    lag_frames: Array  # [lags]: each lag up to the longest of these, in frames
+
+
+@lru_cache(1)
+def _positions(frames_per_second: float) -> _Positions:
+    beat_lags = 60 * frames_per_second * _LAGS_PER_FRAME / _TEMPI[:, None]
+    comb, features = (np.rint(beat_lags * beats).astype(np.intp) for beats in (_COMB_BEATS, _FEATURE_BEATS))
+    bins = np.rint(_TEMPI[:, None] / 60 * _FEATURE_HARMONICS / frames_per_second * _FFT_SIZE).astype(np.intp)
+    lag_frames = np.arange(comb.max() + 1, dtype=np.float32) / _LAGS_PER_FRAME
+    return _Positions(comb, features, bins + np.arange(-2, 3)[:, None, None], lag_frames)
+
+
+def _detrended(envelope: Array) -> Array:
+    """[frames, ONSET_BANDS] -> [ONSET_BANDS + 1, frames], less their moving means. The last row is for all bands."""
+    bands = _WITH_TOTAL @ np.sqrt(np.maximum(envelope.T, 0, dtype=np.float32) + 1)
+    last, reach = len(envelope) - 1, _TREND_FRAMES // 2
+    mirrored = last - abs(last - abs(np.arange(-reach - 1, last + reach + 1)))  # np.pad takes five times as long
+    sums = bands.take(mirrored, axis=1, mode="clip").cumsum(1, np.float64)
     bands -= (sums[:, _TREND_FRAMES:] - sums[:, :-_TREND_FRAMES]) / _TREND_FRAMES
-    segments = (bands[:, first : first + _SEGMENT_FRAMES] for first in range(0, bands.shape[1], _SEGMENT_FRAMES))
-    return np.sum([np.abs(np.fft.rfft(part, 2 * _SEGMENT_FRAMES, norm="ortho")) ** 2 for part in segments], axis=0)
+    return bands
+
+
+def _power_spectrum(bands: Array) -> Array:
+    """[rows, frames] -> [rows, bins], summed over segments."""
+    power = np.zeros((len(bands), _FFT_SIZE // 2 + 1), np.float32)
+    for first in range(0, bands.shape[1], _SEGMENT_FRAMES):
+        segment = _zero_padded(bands[:, first : first + _SEGMENT_FRAMES], _FFT_SIZE, np.float32)
+        power += np.square(np.abs(np.fft.rfft(segment, norm="ortho")))  # with this norm it stays in float32
+    return power
+
+
+def _zero_padded(rows: Array, length: int, dtype: type) -> Array:
+    """numpy transforms several rows at once, with SIMD, only if it does not have to pad them itself."""
+    padded: Array = np.zeros((len(rows), length), dtype)
+    padded[:, : rows.shape[1]] = rows
+    return padded
+
+
+def _peaks(comb: Array) -> Array:
+    """The indices of the highest values that are also the highest within 15 on each side, which is 3% in tempo."""
+    highest = np.concatenate([_NO_PEAK, comb, _NO_PEAK])
+    for shift in (1, 2, 4, 7):  # each value becomes the highest of the 15 that start there
+        highest = np.maximum(highest[:-shift], highest[shift:])
+    (peaks,) = ((comb > highest[: len(comb)]) & (comb >= highest[-len(comb) :])).nonzero()
+    return peaks[(-comb[peaks]).argsort(kind="stable")[:CANDIDATES]]
 
 
 def candidates(envelope: Array, frames_per_second: float) -> Candidates:
-    power, frames = _power_spectrum(envelope), min(len(envelope), _SEGMENT_FRAMES)
-    # A longer inverse transform gives the autocorrelation between frames too. With this norm it stays in float32.
-    size, longest = 2 * _SEGMENT_FRAMES * _LAGS_PER_FRAME, 60 * frames_per_second / _TEMPI[0] * _COMB_BEATS[-1]
-    correlation = np.fft.irfft(power, size, norm="ortho")[:, : int(longest * _LAGS_PER_FRAME) + 2] / math.sqrt(size)
-    overlap = np.maximum(1 - np.arange(correlation.shape[1], dtype=np.float32) / _LAGS_PER_FRAME / frames, 0.4)
-    correlation /= (correlation[:, :1] + 1e-4) * overlap
+    at, power = _positions(frames_per_second), _power_spectrum(_detrended(envelope))
+    # A longer inverse transform gives the autocorrelation between frames too.
+    size = _FFT_SIZE * _LAGS_PER_FRAME
+    correlation = np.fft.irfft(_zero_padded(power, size // 2 + 1, np.complex64), size)[:, : len(at.lag_frames)]
+    overlap = np.maximum(1 - at.lag_frames / min(len(envelope), _SEGMENT_FRAMES), 0.4)
+    correlation = correlation / ((correlation[:, :1] + 1e-4) * overlap)
 
-    def lags(tempi: Array, beats: Array) -> Array:
-        return np.rint(60 * frames_per_second * _LAGS_PER_FRAME / tempi[:, None] * beats).astype(int)
+    comb = correlation[-1].take(at.comb_lags) @ _COMB_WEIGHTS
+    peaks = _peaks(comb)
+    strengths, totals = comb[peaks], power.sum(axis=1, keepdims=True)
+    lines = power.take(at.bins[:, peaks], axis=1).max(axis=1) / (totals[..., None] / power.shape[1] + 1e-6)
+    by_band = np.concatenate([2 * correlation.take(at.feature_lags[peaks], axis=1), np.log1p(lines) / 3], axis=2)
 
-    comb = correlation[-1, lags(_TEMPI, _COMB_BEATS)] @ _COMB_WEIGHTS
-    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(comb, 15, constant_values=1), 31)  # 3% on each side
-    peaks = np.flatnonzero(nearby.argmax(axis=1) == 15)
-    peaks = peaks[np.argsort(-comb[peaks], kind="stable")[:CANDIDATES]]
-    tempi, strengths = _TEMPI[peaks], comb[peaks]
-
-    hertz = tempi[:, None] / 60 * _FEATURE_HARMONICS
-    bins = np.rint(hertz / frames_per_second * 2 * _SEGMENT_FRAMES).astype(int)
-    lines = np.log1p(
-        power[:, bins[..., None] + np.arange(-2, 3)].max(axis=3) / (power.mean(axis=1)[:, None, None] + 1e-6)
-    )
-    by_band = np.concatenate([2 * correlation[:, lags(tempi, _FEATURE_BEATS)], lines / 3], axis=2)
-    octaves, share = np.log2(tempi / 110), strengths / max(strengths.max(initial=0), 1e-3)
-    features = [
-        by_band.transpose(1, 0, 2).reshape(len(tempi), -1 if len(tempi) else 0),
-        octaves,
-        octaves**2,
-        strengths,
-        share,
-    ]
-    depth = math.sqrt(2 * power[-1].sum() / len(envelope))
-    return Candidates(tempi, strengths, np.column_stack(features).astype(np.float32), depth)
+    features = np.empty((len(peaks), FEATURES), np.float32)
+    features[:, :-4] = by_band.transpose(1, 0, 2).reshape(len(peaks), FEATURES - 4)
+    features[:, -4:-2], features[:, -2] = _OCTAVES[peaks], strengths
+    features[:, -1] = strengths / max([*strengths[:1], 1e-3])
+    return Candidates(_TEMPI[peaks], strengths, features, math.sqrt(2 * totals.item(-1) / len(envelope)))
 
 
 class Tempo(NamedTuple):
@@ -109,14 +143,16 @@ def measure_tempo(envelope: Array, frames_per_second: float, head: Runnable | No
     if len(envelope) < 2 * frames_per_second:
         return None
     found = candidates(envelope, frames_per_second)
-    if found.depth < _LEAST_DEPTH or found.strengths.max(initial=0) < max(
-        _CLEAR_PULSE, _CHANCE_PULSE / math.sqrt(len(envelope))
-    ):
+    clear = max(_CLEAR_PULSE, _CHANCE_PULSE / math.sqrt(len(envelope)))
+    if found.depth < _LEAST_DEPTH or not len(found.tempi) or found.strengths[0] < clear:
         return None
-    logits = prior_logits(found) + (head.run({"candidates": found.features})["logits"][:, 0] if head else 0)
-    odds = np.exp(logits - logits.max())
-    paces = np.bincount(np.searchsorted(list(PACES.values()), found.tempi), odds / odds.sum(), len(PACES))
-    return Tempo(float(found.tempi[logits.argmax()]), dict(zip(PACES, paces.tolist(), strict=True)))
+    logits = (prior_logits(found) + (head.run({"candidates": found.features})["logits"][:, 0] if head else 0)).tolist()
+    tempi, best = found.tempi.tolist(), max(logits)
+    odds = dict.fromkeys(PACES, 0.0)
+    for bpm, logit in zip(tempi, logits, strict=True):
+        odds[next(pace for pace, fastest in PACES.items() if bpm <= fastest)] += math.exp(logit - best)
+    total = sum(odds.values())
+    return Tempo(tempi[logits.index(best)], {pace: value / total for pace, value in odds.items()})
 
 
 def mismatch(tempo: Tempo | None, wished: tuple[float, float]) -> float:
