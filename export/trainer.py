@@ -11,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from tiny_eval.errors import TinyEvalError
+from tiny_eval.export.muon import Muon
 from tiny_eval.io.atomic import atomic
 from tiny_eval.io.terminal import say, track
 
@@ -19,11 +20,6 @@ _WARM_UP_SHARE = 0.03
 _DECAY_SHARE = 0.7
 _WEIGHT_DECAY = 0.1
 _STEPS_PER_SEED = 10**7  # more than any run takes, so that no two seeds share a batch
-
-
-def _as_matrix(tensor: Tensor) -> Tensor:
-    """A view, for weights that are stored channels last."""
-    return tensor.permute(0, 2, 3, 1).reshape(len(tensor), -1) if tensor.dim() == 4 else tensor
 
 
 @torch.random.fork_rng(devices=[])
@@ -46,13 +42,12 @@ def fit(
     as it was. So a resumed run, and all that comes after it, equals an unbroken one.
     """
     matrices = [weight for weight in hidden_layers.parameters() if weight.dim() > 1] if hidden_layers else []
-    views = [_as_matrix(weight.detach()) for weight in matrices]
     slower = list(slow.parameters()) if slow else []
     others = [p for p in model.parameters() if p.requires_grad and not any(p is q for q in (*matrices, *slower))]
     groups: list[dict[str, Any]] = [{"params": others}, {"params": slower, "rate_share": slow_share}]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)]
-    if views:
-        optimizers.append(torch.optim.Muon(views, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"))
+    if matrices:
+        optimizers.append(Muon(matrices, _WEIGHT_DECAY))
     first, seed = 0, torch.initial_seed()
     if checkpoint and checkpoint.exists():
         state = torch.load(checkpoint, map_location="cpu")
@@ -70,8 +65,6 @@ def fit(
             raise TinyEvalError(f"{title}: the loss is {value.item()} at step {step}; check the labels")
         value.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-        for view, weight in zip(views, matrices, strict=True):
-            view.grad = None if weight.grad is None else _as_matrix(weight.grad)
         schedule = min((step + 1) / (_WARM_UP_SHARE * steps + 1), (steps - step) / (_DECAY_SHARE * steps), 1)
         for optimizer in optimizers:
             for group in optimizer.param_groups:

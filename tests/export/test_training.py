@@ -102,3 +102,19 @@ def test_a_fresh_label_sums_exactly_as_a_cached_one():
     frames = np.random.default_rng(0).normal(size=(768, 500)).astype(np.float32).T
     fresh, cached = (LabelCache().fetch("toy", "clip", lambda: {"frames": frames})["frames"] for _ in range(2))
     assert fresh.sum(axis=0).tolist() == cached.sum(axis=0).tolist() != frames.sum(axis=0).tolist()
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_muon_steps_as_torchs_own_does(shape):
+    import torch
+
+    from tiny_eval.export.muon import Muon
+
+    start, *gradients = torch.randn(4, *shape, generator=torch.Generator().manual_seed(0))
+    ours, theirs = start.clone(), start.clone()
+    optimizers = Muon([ours], 0.1), torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
