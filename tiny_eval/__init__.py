@@ -1,5 +1,6 @@
 """Predict which of two generated music tracks people prefer, at the speed of decoding them."""
 
+import gc
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -40,4 +41,10 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that `import tiny_eval` and `--help` load neither numpy nor ONNX Runtime."""
     if name not in __all__:
         raise AttributeError(f"module 'tiny_eval' has no attribute {name!r}")
-    return getattr(import_module(f"tiny_eval.{_MODULES.get(name, 'results')}"), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # imports make many objects and no garbage; collections among them are a twentieth of a cold start
+    try:
+        return getattr(import_module(f"tiny_eval.{_MODULES.get(name, 'results')}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -64,6 +64,7 @@ class Clip:
     start_time: float = 0.0
     end_time: float | None = None
     _: KW_ONLY
+    sample_seconds: float | None = None  # hear only about this much of it, in excerpts that are spread evenly
     label: str | None = None  # its name in messages, such as "shard.tar/a.mp3" for bytes that were read from there
     container: str | None = None  # the path of the file that its bytes were read from
     copy_to: str | None = field(default=None, compare=False)  # where decoding leaves a playable copy; no suffix
@@ -75,7 +76,7 @@ class Clip:
     def __post_init__(self) -> None:
         if isinstance(self.source, memoryview) and self.source.format == "B":  # as BytesIO.getbuffer gives
             object.__setattr__(self, "source", self.source.tobytes())
-        for name in ("sample_rate", "start_time", "end_time"):
+        for name in ("sample_rate", "start_time", "end_time", "sample_seconds"):
             if getattr(self, name) is not None or name == "start_time":
                 object.__setattr__(self, name, self._as_float(name))
         if not 0 <= self.start_time < float("inf"):
@@ -84,6 +85,8 @@ class Clip:
             )
         if self.end_time is not None and not self.end_time > self.start_time:
             raise TinyEvalError(f"{self.name}: end_time {self.end_time:g} is not after start_time {self.start_time:g}")
+        if self.sample_seconds is not None and not 0 < self.sample_seconds < float("inf"):
+            raise TinyEvalError(f"{self.name}: sample_seconds is {self.sample_seconds:g}; give seconds, more than 0")
 
     def _as_float(self, name: str) -> float:
         """A numpy or torch scalar may be too narrow to hold a count of samples."""
@@ -126,9 +129,10 @@ class Clip:
 
     def identity(self) -> tuple[object, ...] | None:
         """A key that changes when the file is overwritten; None where there is nothing cheap to compare."""
+        times = self.start_time, self.end_time, self.sample_seconds
         if isinstance(self.source, Deferred):
-            return self.source, self.version(), self.start_time, self.end_time
+            return self.source, self.version(), *times
         if self.location is None:
             return None
         version = self.version()
-        return (self.location, version, self.start_time, self.end_time) if version or is_url(self.location) else None
+        return (self.location, version, *times) if version or is_url(self.location) else None

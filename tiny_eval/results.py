@@ -61,6 +61,7 @@ class Score:
     flaws: tuple[Flaw, ...] = ()
     parts: ScoreParts = ScoreParts()
     heard_genre: str | None = None  # None for silence, and from a bundle without tags
+    heard_seconds: float | None = None  # all of `seconds`, unless the clip was sampled
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -20,6 +21,7 @@ from tiny_eval.batch.arguments import (
 from tiny_eval.batch.pipeline import score_one, score_requests
 from tiny_eval.batch.request import Failure, Request, Scored
 from tiny_eval.batch.unexpected import blamed_on
+from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.model.bundle import Bundle
 from tiny_eval.model.describe import check_labels, describe
@@ -32,10 +34,15 @@ References: TypeAlias = "Audio | Iterable[Audio | None] | None"
 OnError: TypeAlias = Literal["raise", "floor"]
 
 
+def _sampled(clip: Clip, sample_seconds: float | None) -> Clip:
+    return clip if sample_seconds is None else replace(clip, sample_seconds=sample_seconds)
+
+
 def _request(
     name: str,
     audio: Any,
     sample_rate: float | None,
+    sample_seconds: float | None,
     prompt: Any,
     lyrics: Any,
     ref_audio: Any = None,
@@ -46,7 +53,7 @@ def _request(
     if audio is None:
         return Failure(name, "is None, not audio")
     try:
-        return Request(name, (as_clip(audio, sample_rate, lengths),), *texts, reference)
+        return Request(name, (_sampled(as_clip(audio, sample_rate, lengths), sample_seconds),), *texts, reference)
     except UndecodableError as error:
         return Failure(name, str(error))
 
@@ -57,7 +64,8 @@ class Scorer:
     Audio is a path, an http(s) URL, encoded bytes, a Hugging Face audio value, or a mono or stereo array with
     `sample_rate`; of a 2-D array's axes the shorter holds the channels. A `Clip` adds a span, a rate of its own, or
     more channels. Audio that cannot be scored raises `TinyEvalError`. `jobs` is how many cores a call with several
-    clips may use: by default, all that the process is allowed.
+    clips may use: by default, all that the process is allowed. With `sample_seconds`, only about that much of each
+    clip is heard, in excerpts that are spread evenly over it.
     """
 
     def __init__(self, model: str | Path = DEFAULT_MODEL, *, device: str = "cpu", jobs: int | None = None) -> None:
@@ -84,8 +92,9 @@ class Scorer:
         lyrics: str | None = None,
         ref_audio: "Audio | None" = None,
         sample_rate: float | None = None,
+        sample_seconds: float | None = None,
     ) -> Score:
-        return self._score_together([audio], sample_rate, prompt, lyrics, ref_audio).scores[0]
+        return self._score_together([audio], sample_rate, sample_seconds, prompt, lyrics, ref_audio).scores[0]
 
     def compare(
         self,
@@ -96,8 +105,9 @@ class Scorer:
         lyrics: str | None = None,
         ref_audio: "Audio | None" = None,
         sample_rate: float | None = None,
+        sample_seconds: float | None = None,
     ) -> Comparison:
-        scored = self._score_together([audio_a, audio_b], sample_rate, prompt, lyrics, ref_audio)
+        scored = self._score_together([audio_a, audio_b], sample_rate, sample_seconds, prompt, lyrics, ref_audio)
         return self._bundle.compare(*scored.scores)
 
     def score_many(
@@ -108,6 +118,7 @@ class Scorer:
         lyrics: Texts = None,
         ref_audio: References = None,
         sample_rate: float | None = None,
+        sample_seconds: float | None = None,
         lengths: Iterable[int] | None = None,
         on_error: OnError = "raise",
     ) -> list[Score]:
@@ -134,7 +145,7 @@ class Scorer:
             for number, (audio, own) in enumerate(side_by_side(candidates, each)):
                 name = f"candidate {number}"
                 try:
-                    yield _request(name, audio, sample_rate, **(shared | own))
+                    yield _request(name, audio, sample_rate, sample_seconds, **(shared | own))
                 except TinyEvalError as error:
                     raise TinyEvalError(f"{name}: {error}") from None
 
@@ -161,6 +172,7 @@ class Scorer:
         lyrics: Texts = None,
         ref_audio: References = None,
         sample_rate: float | None = None,
+        sample_seconds: float | None = None,
         lengths: Iterable[int] | None = None,
         on_error: OnError = "raise",
         top_k: int | None = None,
@@ -174,6 +186,7 @@ class Scorer:
             lyrics=lyrics,
             ref_audio=ref_audio,
             sample_rate=sample_rate,
+            sample_seconds=sample_seconds,
             lengths=lengths,
             on_error=on_error,
         )
@@ -186,20 +199,21 @@ class Scorer:
         labels: Iterable[str] | None = None,
         prompt: str | None = None,
         sample_rate: float | None = None,
+        sample_seconds: float | None = None,
     ) -> Description:
         """What the model hears, which of `labels` fits best, and which parts of `prompt` are there."""
         if isinstance(labels, str):
             raise TinyEvalError("labels is one string; give a list of them")
         choices = [] if labels is None else list(dict.fromkeys(map(str, labels)))
         check_labels(self._bundle, choices)
-        text, clip = as_text("prompt", prompt), as_clip(audio, sample_rate)
+        text, clip = as_text("prompt", prompt), _sampled(as_clip(audio, sample_rate), sample_seconds)
         with blamed_on(clip):
             return describe(self._bundle, self._bundle.encode(clip), choices, text)
 
-    def embed(self, audio: Audio, *, sample_rate: float | None = None) -> Array:
+    def embed(self, audio: Audio, *, sample_rate: float | None = None, sample_seconds: float | None = None) -> Array:
         """The clip's embedding, [width]: the mean over time of the audio encoder's outputs."""
         clip = as_clip(audio, sample_rate)
-        encoding = self._score_together([clip], sample_rate).encodings[0]
+        encoding = self._score_together([clip], sample_rate, sample_seconds).encodings[0]
         if not encoding.frames:
             raise TinyEvalError(f"{clip.name}: is silent, so it has no embedding")
         return encoding.embedding
@@ -208,11 +222,12 @@ class Scorer:
         self,
         audios: list[Audio],
         sample_rate: float | None,
+        sample_seconds: float | None = None,
         prompt: str | None = None,
         lyrics: str | None = None,
         ref_audio: "Audio | None" = None,
     ) -> Scored:
-        clips = tuple(as_clip(audio, sample_rate) for audio in audios)
+        clips = tuple(_sampled(as_clip(audio, sample_rate), sample_seconds) for audio in audios)
         texts = as_text("prompt", prompt), as_text("lyrics", lyrics)
         return score_one(self._bundle, Request(0, clips, *texts, as_reference(ref_audio, sample_rate)), self._jobs)
 
@@ -223,4 +238,4 @@ class Scorer:
             raise TinyEvalError(f'on_error is {on_error!r}; choose "raise" or "floor"')
         if (floor := self.manifest.calibration.floor) is None:
             raise TinyEvalError(f'{self.manifest.name} has no lowest score, so on_error cannot be "floor"')
-        return Score(floor, floor, floor, 0.0, ("unusable",), parts=ScoreParts(silence=floor))
+        return Score(floor, floor, floor, 0.0, ("unusable",), parts=ScoreParts(silence=floor), heard_seconds=0.0)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import ROOT, TAKES, parse, write_rows
+from tiny_eval.model import describe as descriptions
 from tiny_eval.model.bundle import Bundle
 
 PAIRS = ROOT / "examples" / "pairs.jsonl"
@@ -20,14 +21,19 @@ FORMAT_1 = Path(__file__).with_name("format1")  # rows, and what the first relea
 
 @pytest.fixture
 def scored(monkeypatch):
-    """The prompt of each clip that has been scored, and not taken from an earlier run."""
+    """The prompt of each clip that has been scored or described, and not taken from an earlier run."""
     prompts, plain = [], Bundle.score_encoding
 
     def score_encoding(bundle, encoding, context, sung=None):
         prompts.append(context.prompt)
         return plain(bundle, encoding, context, sung)
 
+    def describe(bundle, encoding, labels, prompt, plain=descriptions.describe):
+        prompts.append(prompt)
+        return plain(bundle, encoding, labels, prompt)
+
     monkeypatch.setattr(Bundle, "score_encoding", score_encoding)
+    monkeypatch.setattr(descriptions, "describe", describe)
     return prompts
 
 

@@ -1,9 +1,9 @@
-"""Walk a track's packets: past those that are not wanted, over those that do not decode, and into blocks."""
+"""Walk a track's packets: past those that are not wanted, and over those that do not decode."""
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 import av
 
@@ -11,6 +11,10 @@ from tiny_eval.audio.samples import BLOCK_FRAMES, DAMAGED
 
 CAN_FAST_FORWARD = hasattr(av.Packet, "iter_sidedata")  # not in PyAV 15, the last for macOS 13
 _WARM_UP_SECONDS = 3.0  # an MP3 frame may draw on 511 earlier bytes, and Opus's filters take a while to settle
+_BRIEF_WARM_UP_SECONDS = 0.5  # as exact for lossless codecs, and for MP3 from 32 kHz, whose frames are never tiny
+_EXCERPT_WARM_UP_SECONDS = 0.2  # an excerpt need not have exactly the samples that the whole file gives
+_ROUNDING_DRIFT = 0.05
+_PACKETS_AT_ONCE = 20  # reading a few and then decoding them is faster than taking turns
 _FIRST_CHECKPOINT_SECONDS = 1.0  # past the packets that a codec's delay trims
 _CHECKPOINT_SECONDS = 5.0
 _SEEK_MARGIN_SECONDS = 0.1  # Opus's stamps are off by its delay in a seek
@@ -25,9 +29,11 @@ class SeekError(Exception):
 
 class PacketReader:
     def __init__(self, container: av.container.InputContainer, track: av.AudioStream) -> None:
-        self.failed_at_end = False  # known once `frames` has run out
+        self.has_run_out = self.failed_at_end = False  # known once `frames` has ended
         self._container, self._track = container, track
         self._packets = container.demux(track)
+        self._put_back: list[av.Packet] = []  # a packet that was looked at, and comes next
+        self._most_samples = 0  # in any frame so far
         self._tick = float(track.time_base or 0)
         self._last_decoded: av.Packet | None = None
         self._last_placed: av.Packet | None = None  # decoded or passed over, and with a known position
@@ -40,15 +46,18 @@ class PacketReader:
         way, and seeks to the furthest that an earlier walk noted. Either way the decoder is given the same packets.
         """
         elapsed, believed, warming_up = 0.0, set[float](), False
-        next_checkpoint = _FIRST_CHECKPOINT_SECONDS
+        next_checkpoint, codec = _FIRST_CHECKPOINT_SECONDS, self._track.codec_context
+        name = codec.codec.canonical_name
+        is_brief = name in ("flac", "alac") or (name == "mp3" and codec.sample_rate >= 32_000)
+        warm_up_time = start_time - (_BRIEF_WARM_UP_SECONDS if is_brief else _WARM_UP_SECONDS)
         with suppress(av.FFmpegError, OSError):
             while (packet := next(self._packets, None)) is not None:
                 seconds = (packet.duration or 0) * self._tick
                 if not seconds or elapsed + 2 * seconds > start_time:
-                    self._packets = chain([packet], self._packets)
+                    self._put_back = [packet]
                     break
-                if not warming_up and elapsed > start_time - _WARM_UP_SECONDS:
-                    self._track.codec_context.flush_buffers()  # as a seek does
+                if not warming_up and elapsed > warm_up_time:
+                    codec.flush_buffers()  # as a seek does
                     warming_up = True
                 if seconds not in believed or packet.is_discard or list(packet.iter_sidedata()):  # which may trim it
                     stated, seconds = seconds, _decoded_seconds(packet)
@@ -63,7 +72,7 @@ class PacketReader:
                 if elapsed >= next_checkpoint and not warming_up:
                     checkpoints[elapsed] = _mark(packet)
                     if next_checkpoint == _FIRST_CHECKPOINT_SECONDS:
-                        elapsed = self._skip_ahead(elapsed, start_time - _WARM_UP_SECONDS, checkpoints)
+                        elapsed = self._skip_ahead(elapsed, warm_up_time, checkpoints)
                     next_checkpoint = elapsed + _CHECKPOINT_SECONDS
         return elapsed
 
@@ -86,26 +95,109 @@ class PacketReader:
                     break
         raise SeekError
 
-    def frames(self, warnings: list[str]) -> Iterator[av.AudioFrame]:
-        """Step over packets that do not decode, as players do: a tag between joined MP3s is one."""
-        decode_packet = self._track.codec_context.decode
-        failed = False
+    def skim(self, seconds: float) -> float:
+        """Pass over up to that much audio, and return how much it was.
+
+        Unlike `fast_forward`, this believes every length that a packet states. So it works for any codec, but may be
+        off by a few milliseconds.
+        """
+        elapsed, tick, packet = 0.0, self._tick, None
+        first_stamp, placed, is_warm = None, self._last_placed, seconds <= _EXCERPT_WARM_UP_SECONDS
         try:
-            for packet in self._packets:
-                try:
-                    frames = decode_packet(packet)
-                except av.FFmpegError:
-                    failed = True
+            if self._container.format.name.startswith("mov"):
+                elapsed = self._seek_by_index(seconds - 2 * _EXCERPT_WARM_UP_SECONDS)
+            packets, self._put_back = chain(self._put_back, self._packets), []
+            for following in packets:
+                length = (following.duration or 0) * tick
+                if elapsed + length > seconds:
+                    self._put_back = [following]
+                    break
+                if not following.size:  # it only says that the track has ended
                     continue
-                if frames:
-                    if failed and DAMAGED not in warnings:
-                        warnings.append(DAMAGED)
-                    self._last_decoded, failed = packet, False
-                    self._last_placed = self._last_placed if packet.pos is None else packet
-                    yield from frames
+                if not is_warm and elapsed + 2 * length > seconds - _EXCERPT_WARM_UP_SECONDS:
+                    self._track.codec_context.flush_buffers()
+                    is_warm = True
+                if is_warm or not length:
+                    length = _decoded_seconds(following) or length
+                if packet is None:
+                    first_stamp = following.pts
+                packet, elapsed = following, elapsed + length
+                placed = placed if packet.pos is None else packet
         except (av.FFmpegError, OSError):
-            failed = True
-        self.failed_at_end = failed
+            self.failed_at_end = True
+        self._last_decoded, self._last_placed = self._last_decoded if packet is None else packet, placed
+        return elapsed if packet is None else self._without_drift(elapsed, first_stamp, packet)
+
+    def _without_drift(self, seconds: float, first_stamp: int | None, last: av.Packet) -> float:
+        """Matroska rounds each packet's length to a millisecond, so that their sum is a few percent off."""
+        if "matroska" not in self._container.format.name or first_stamp is None or last.pts is None:
+            return seconds
+        stamped = (last.pts + (last.duration or 0) - first_stamp) * self._tick
+        return stamped if math.isclose(stamped, seconds, rel_tol=_ROUNDING_DRIFT) else seconds
+
+    def _seek_by_index(self, seconds: float) -> float:
+        """MP4 lists every packet with its time, so a seek is exact. Returns how far it went: `seconds` at most."""
+        self._put_back = self._put_back or list(islice(self._packets, 1))
+        here = self._put_back[0].pts if self._put_back else None
+        end = (self._track.start_time or 0) + (self._track.duration or 0)
+        if here is None or (ticks := min(seconds / self._tick, end - here - 1 / self._tick)) <= 0:
+            return 0.0
+        for target in (here + int(ticks), here):  # a file that is cut off lists packets that it does not hold
+            with suppress(av.FFmpegError, OSError):
+                self._container.seek(target, stream=self._track)
+                self._packets = self._container.demux(self._track)
+                self._put_back = list(islice(self._packets, 1))
+                if self._put_back and self._put_back[0].size and (reached := self._put_back[0].pts) is not None:
+                    return (reached - here) * self._tick
+        return 0.0
+
+    def frames(self, warnings: list[str], seconds: float) -> Iterator[list[av.AudioFrame]]:
+        """Decode a little more than `seconds`, or to the end, in batches of a block at most."""
+        samples_left, failed, is_broken = math.inf, False, False
+        while seconds >= 0 and not is_broken:
+            count = math.ceil(min(samples_left + 2, BLOCK_FRAMES) / (self._most_samples or BLOCK_FRAMES))
+            packets, self._put_back = self._put_back, []
+            try:
+                packets += islice(self._packets, min(count, _PACKETS_AT_ONCE) - len(packets))
+            except (av.FFmpegError, OSError):
+                is_broken = True
+            if not packets:
+                break
+            frames, failed = self._decode(packets, failed, warnings)
+            if frames:
+                lengths, rate = [frame.samples for frame in frames], frames[-1].sample_rate
+                self._most_samples = max(self._most_samples, *lengths)
+                # Should the rate change in a batch, this errs towards decoding more.
+                seconds -= (sum(lengths) / rate) if frames[0].sample_rate == rate else 0
+                samples_left = seconds * rate
+                yield frames
+        self.has_run_out = seconds >= 0
+        self.failed_at_end |= is_broken or (failed and self.has_run_out)
+
+    def _decode(self, packets: list[av.Packet], failed: bool, warnings: list[str]) -> tuple[list[av.AudioFrame], bool]:
+        """Step over packets that do not decode, as players do: a tag between joined MP3s is one.
+
+        `failed` says, before and after, whether one has failed since the last that gave audio.
+        """
+        decode_packet, last = self._track.codec_context.decode, None
+        frames: list[av.AudioFrame] = []
+        for packet in packets:
+            try:
+                fresh = decode_packet(packet)
+            except av.FFmpegError:
+                failed = True
+                continue
+            if fresh:
+                if failed and DAMAGED not in warnings:
+                    warnings.append(DAMAGED)
+                frames += fresh
+                last, failed = packet, False
+        if last is not None:
+            self._last_decoded = last
+            if last.pos is None:  # in Ogg, only a page's first packet has a position
+                last = next((packet for packet in reversed(packets) if packet.pos is not None), self._last_placed)
+            self._last_placed = last
+        return frames, failed
 
     def last_bytes(self) -> range:
         """Where in the file the last packet of audio lies. In Ogg, the range starts where its page does."""
@@ -130,28 +222,3 @@ def _decoded_seconds(packet: av.Packet) -> float:
         return sum(frame.samples / frame.sample_rate for frame in packet.decode())
     except av.FFmpegError:
         return 0.0
-
-
-def joined_frames(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    """Join a codec's small frames into blocks inside FFmpeg, which is cheaper than converting each in Python."""
-    fifo, channels = av.AudioFifo(), 0
-    for frame in frames:
-        frame.pts = None
-        # Joined files may change midway. A queue refuses that, but PyAV 17's crashes on a new number of channels.
-        if frame.layout.nb_channels != channels or not _accepts(fifo, frame):
-            if rest := fifo.read():
-                yield rest
-            fifo, channels = av.AudioFifo(), frame.layout.nb_channels
-            fifo.write(frame)
-        if fifo.samples >= BLOCK_FRAMES:
-            yield from fifo.read_many(BLOCK_FRAMES)
-    if rest := fifo.read():
-        yield rest
-
-
-def _accepts(fifo: av.AudioFifo, frame: av.AudioFrame) -> bool:
-    try:
-        fifo.write(frame)
-    except ValueError:
-        return False
-    return True

@@ -6,12 +6,13 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 import av
-import numpy as np
 
 from tiny_eval.audio.containers import PartEnd, after_audio
-from tiny_eval.audio.demux import CAN_FAST_FORWARD, Checkpoints, PacketReader, SeekError, joined_frames
+from tiny_eval.audio.demux import CAN_FAST_FORWARD, Checkpoints, PacketReader, SeekError
+from tiny_eval.audio.excerpts import Excerpts
+from tiny_eval.audio.frames import joined_frames
 from tiny_eval.audio.headers import ogg_end, overruns_file
-from tiny_eval.audio.samples import CUT_OFF, DAMAGED, Block, Samples, check_limits, span, to_float
+from tiny_eval.audio.samples import CUT_OFF, DAMAGED, Block, check_limits, clip_span, frames_within, wanted_spans
 from tiny_eval.audio.source import section
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
@@ -68,7 +69,7 @@ def _checkpoints(location: str, version: str, began: float) -> Checkpoints:
 
 
 def ffmpeg_blocks(
-    clip: Clip, file: BinaryIO, began: float, warnings: list[str], may_seek: bool = True
+    clip: Clip, file: BinaryIO, began: float, warnings: list[str], excerpts: Excerpts | None, may_seek: bool = True
 ) -> Generator[Block, None, PartEnd]:
     """Decode a file whose audio starts `began` seconds into the clip's."""
     try:
@@ -96,32 +97,50 @@ def ffmpeg_blocks(
                     clip.start_time - began, _checkpoints(clip.location, version, began) if version else {}
                 )
             except SeekError:
-                return (yield from ffmpeg_blocks(clip, section(file, 0), began, warnings, may_seek=False))
-        following = None
-        for frame in joined_frames(reader.frames(warnings)):
-            channels, rate = frame.layout.nb_channels, frame.sample_rate
-            check_limits(clip, channels, rate, began + max(promised, elapsed))
-            start, stop = span(clip, rate, frame.samples, began + elapsed)
-            if start < stop:
-                yield Block([channel[start:stop] for channel in _channels(frame)], rate)
-            elapsed += frame.samples / rate
-            if stop < frame.samples:
-                break
-        else:
-            following, is_whole, is_explained = _account(file, container, reader.last_bytes())
-            is_short = max(elapsed, reader.last_stamps()[1]) < promised - _LENGTH_SLACK_SECONDS
-            if kind == "mp3":  # tags and padding fail to decode; after one between joined files, the length is a guess
-                is_cut = is_short and DAMAGED not in warnings and following is None
-            else:
-                is_cut = not is_whole or (is_short and kind != "ogg") or (reader.failed_at_end and following is None)
-            if is_cut:
-                warnings.append(CUT_OFF)
-            elif not is_explained and DAMAGED not in warnings:
-                warnings.append(DAMAGED)
+                return (yield from ffmpeg_blocks(clip, section(file, 0), began, warnings, excerpts, may_seek=False))
+        spans, end_time = wanted_spans(clip, excerpts, promised and began + promised), clip_span(clip)[1]
+        # An empty last span makes the reader count what follows the excerpts.
+        for index, times in enumerate([*spans, (end_time, end_time)] if excerpts else spans):
+            if excerpts:
+                elapsed += reader.skim(times[0] - began - elapsed)
+            for channels, rate, _ in joined_frames(reader.frames(warnings, times[1] - began - elapsed)):
+                check_limits(clip, len(channels), rate, began + max(promised, elapsed))
+                frames = len(channels[0])
+                start, stop = frames_within(times, rate, frames, began + elapsed)
+                if start < stop:
+                    whole = stop - start == frames
+                    yield Block(channels if whole else [channel[start:stop] for channel in channels], rate, index)
+                elapsed += frames / rate
+        following = _check_end(file, container, reader, elapsed, promised, warnings) if reader.has_run_out else None
+        if excerpts and abs(elapsed - promised) < _LENGTH_SLACK_SECONDS:
+            elapsed = promised or elapsed  # which leaves out the codec's delay and padding, as decoding does
         # A demuxer steps over what it cannot parse without a word, which leaves the audio behind its time stamps.
         if promised and elapsed < reader.last_stamps()[0] - _LENGTH_SLACK_SECONDS and DAMAGED not in warnings:
             warnings.append(DAMAGED)
     return PartEnd(began + elapsed, following)
+
+
+def _check_end(
+    file: BinaryIO,
+    container: av.container.InputContainer,
+    reader: PacketReader,
+    elapsed: float,
+    promised: float,
+    warnings: list[str],
+) -> int | None:
+    """Warn if a file that has been read to its end is not whole, and return where another file follows it."""
+    kind = container.format.name
+    following, is_whole, is_explained = _account(file, container, reader.last_bytes())
+    is_short = max(elapsed, reader.last_stamps()[1]) < promised - _LENGTH_SLACK_SECONDS
+    if kind == "mp3":  # tags and padding fail to decode; after one between joined files, the length is a guess
+        is_cut = is_short and DAMAGED not in warnings and following is None
+    else:
+        is_cut = not is_whole or (is_short and kind != "ogg") or (reader.failed_at_end and following is None)
+    if is_cut:
+        warnings.append(CUT_OFF)
+    elif not is_explained and DAMAGED not in warnings:
+        warnings.append(DAMAGED)
+    return following
 
 
 def _account(file: BinaryIO, container: av.container.InputContainer, last: range) -> tuple[int | None, bool, bool]:
@@ -153,11 +172,3 @@ def _promised_seconds(container: av.container.InputContainer, track: av.AudioStr
         return float((track.duration - late_start) * track.time_base)
     # Matroska states when its last stream ends, and it may start late.
     return ((container.duration or 0) - (container.start_time or 0)) / 1e6 if len(container.streams) == 1 else 0.0
-
-
-def _channels(frame: av.AudioFrame) -> list[Samples]:
-    if frame.format.name == "fltp":  # what lossy decoders give
-        planes: tuple[Any, ...] = frame.planes  # PyAV's stubs do not declare them as buffers
-        return [np.frombuffer(plane, np.float32, frame.samples) for plane in planes]
-    samples = frame.to_ndarray()
-    return list(to_float(samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T))

@@ -4,7 +4,6 @@ import math
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tiny_eval.audio.front_end import FrontEnd
@@ -13,7 +12,7 @@ Floats = NDArray[np.float32]
 
 SILENT_POWER = 1e-6  # added to a window's mean band power, so that levelling cannot blow dither up into noise
 _DECIBELS_PER_NAT = 10 / math.log(10)
-_FRAMES_PER_STEP = 80  # keeps a step's buffers inside the L2 cache
+_FRAMES_PER_STEP = 100  # numpy plans its transform again at every call, and with more BLAS would wake its threads
 _BANDS_PER_GROUP = 16
 _UFUNC_BUFFER = 1024  # numpy copies frames into its buffer before it windows them, unless a frame is the longer
 
@@ -32,7 +31,7 @@ def mel_filters(front_end: FrontEnd) -> Floats:
     edges = band_edges(front_end)
     hertz = np.fft.rfftfreq(front_end.fft_size, 1 / front_end.sample_rate)
     filters = np.empty((front_end.mel_bands, len(hertz)), np.float32)
-    for band, (low, peak, high) in enumerate(sliding_window_view(edges, 3)):
+    for band, (low, peak, high) in enumerate(zip(edges, edges[1:], edges[2:], strict=False)):
         height = 1 if front_end.mel_scale == "htk" else 2 / (high - low)
         filters[band] = np.interp(hertz, (low, peak, high), (0, height, 0))
     return filters.T
@@ -57,32 +56,43 @@ def _filter_groups(front_end: FrontEnd) -> list[tuple[slice, slice, Floats]]:
     return groups
 
 
+def _frames(samples: Floats, size: int, hop: int) -> Floats:
+    """A view, [len(samples) // hop, size], of frames centred on every hop, with reflected ends."""
+    half = size // 2
+    if len(samples) > half:  # np.pad takes three times as long, but can reflect more than once
+        padded = np.concatenate([samples[half:0:-1], samples, samples[-2 : -half - 2 : -1]])
+    else:
+        padded = np.pad(samples, half, mode="reflect")
+    strides = hop * padded.itemsize, padded.itemsize
+    return np.ndarray((len(samples) // hop, size), padded.dtype, padded, strides=strides)
+
+
 def mel_power(samples: Floats, front_end: FrontEnd) -> Floats:
-    """[len(samples) // hop, bands], from frames centred on every hop, with reflected ends."""
-    size, count = front_end.fft_size, len(samples) // front_end.hop
-    frames = sliding_window_view(np.pad(samples, size // 2, mode="reflect"), size)[:: front_end.hop][:count]
-    mel = np.empty((count, front_end.mel_bands), np.float32)
-    window = hann(size) * size
-    groups = _filter_groups(front_end)
+    """[len(samples) // hop, bands]."""
+    size, groups = front_end.fft_size, _filter_groups(front_end)
+    frames = _frames(samples, size, front_end.hop)
+    mel = np.empty((len(frames), front_end.mel_bands), np.float32)
+    # With the default norm numpy would compute in float64. The window undoes this one's division by `size`.
+    window, windowed = hann(size) * size, np.empty((_FRAMES_PER_STEP, size), np.float32)
     with np.errstate():  # restores the buffer size
         np.setbufsize(_UFUNC_BUFFER)
-        for first in range(0, count, _FRAMES_PER_STEP):
-            step = slice(first, first + _FRAMES_PER_STEP)
-            # With the default norm numpy passes the integer 1 as the scale, which promotes the transform to float64.
-            power = np.abs(np.fft.rfft(frames[step] * window, norm="forward"))
-            np.square(power, out=power)
+        for first in range(0, len(frames), _FRAMES_PER_STEP):
+            step, bands_of_step = frames[first : first + _FRAMES_PER_STEP], mel[first : first + _FRAMES_PER_STEP]
+            spectra = np.fft.rfft(np.multiply(step, window, out=windowed[: len(step)]), norm="forward")
+            parts = spectra.view(np.float32).ravel()  # real and imaginary in turn
+            np.square(parts, out=parts)  # np.abs would take square roots
+            power = np.add(parts[::2], parts[1::2], out=windowed.ravel()[: spectra.size]).reshape(spectra.shape)
             for bins, bands, weights in groups:
-                np.matmul(power[:, bins], weights, out=mel[step, bands])
+                np.matmul(power[:, bins], weights, out=bands_of_step[:, bands])
     return mel
 
 
 def log_mel(samples: Floats, front_end: FrontEnd) -> Floats:
     """One window's standardised decibels, [frames, bands]."""
     mel = mel_power(samples, front_end)
-    if front_end.level == "per_window":
-        mel /= mel.mean() + SILENT_POWER
+    level = float(np.einsum("ij->", mel)) / mel.size + SILENT_POWER if front_end.level == "per_window" else 1.0
     # Without AVX-512, numpy's natural logarithm is four times as fast as its log10.
-    np.log(np.maximum(mel, 10 ** (front_end.floor_db / 10), out=mel), out=mel)
-    mel -= front_end.mean_db / _DECIBELS_PER_NAT
+    np.log(mel.clip(level * 10 ** (front_end.floor_db / 10), np.inf, out=mel), out=mel)
+    mel -= math.log(level) + front_end.mean_db / _DECIBELS_PER_NAT
     mel *= _DECIBELS_PER_NAT / front_end.deviation_db
     return mel

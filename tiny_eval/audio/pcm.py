@@ -7,8 +7,19 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, BinaryIO
 
 from tiny_eval.audio.containers import COVER_ART_BYTES, PartEnd, after_audio, find_file, metadata_start, read_at
+from tiny_eval.audio.excerpts import Excerpts
 from tiny_eval.audio.headers import LENGTH_FIELDS, SLACK_BYTES, is_cut, is_placeholder, stated_bytes
-from tiny_eval.audio.samples import BLOCK_FRAMES, CUT_OFF, DAMAGED, Block, check_limits, span, to_float
+from tiny_eval.audio.samples import (
+    BLOCK_FRAMES,
+    CUT_OFF,
+    DAMAGED,
+    Block,
+    check_limits,
+    clip_span,
+    frames_within,
+    to_float,
+    wanted_spans,
+)
 from tiny_eval.audio.source import section
 from tiny_eval.clip import Clip
 
@@ -41,14 +52,19 @@ def open_pcm(file: BinaryIO) -> "soundfile.SoundFile | None":
 
 
 def pcm_blocks(
-    clip: Clip, file: BinaryIO, sound: "soundfile.SoundFile", began: float, warnings: list[str]
+    clip: Clip,
+    file: BinaryIO,
+    sound: "soundfile.SoundFile",
+    began: float,
+    warnings: list[str],
+    excerpts: Excerpts | None,
 ) -> Generator[Block, None, PartEnd]:
     """Decode a file whose audio starts `began` seconds into the clip's."""
     rate, frame_bytes = sound.samplerate, sound.channels * _SAMPLE_BYTES[sound.subtype]
     sound.seek(0)
     first_byte, size = file.tell(), file.seek(0, os.SEEK_END)
     check_limits(clip, sound.channels, rate, began + sound.frames / rate)
-    last_wanted = first_byte + span(clip, rate, size // frame_bytes, began)[1] * frame_bytes
+    last_wanted = first_byte + frames_within(clip_span(clip), rate, size // frame_bytes, began)[1] * frame_bytes
     stated = stated_bytes(file, first_byte, sound.frames * frame_bytes)
     last_byte, following = _find_end(file, first_byte, stated, last_wanted)
     if 0 < stated < last_byte - first_byte and _is_noise(file, first_byte + stated, _SAMPLE_BYTES[sound.subtype]):
@@ -56,16 +72,18 @@ def pcm_blocks(
         warnings.append(DAMAGED)
     frames = (last_byte - first_byte) // frame_bytes
     check_limits(clip, sound.channels, rate, began + frames / rate)
-    start, stop = span(clip, rate, frames, began)
-    if stop == frames and following is None and stated not in (size, size - 8) and is_cut(stated, size - first_byte):
+    reaches_end = frames_within(clip_span(clip), rate, frames, began)[1] == frames
+    if reaches_end and following is None and stated not in (size, size - 8) and is_cut(stated, size - first_byte):
         warnings.append(CUT_OFF)
     dtype = "int16" if sound.subtype == "PCM_16" else "float32"  # numpy converts faster than libsndfile
     with nullcontext(sound) if frames <= sound.frames else _headerless(file, sound, first_byte, last_byte) as reader:
-        reader.seek(start)
-        for first in range(start, stop, BLOCK_FRAMES):
-            samples = reader.read(min(BLOCK_FRAMES, stop - first), dtype=dtype, always_2d=True)
-            yield Block(list(to_float(samples.T)), rate)
-    return PartEnd(began + frames / rate, following if stop == frames else None)
+        for index, times in enumerate(wanted_spans(clip, excerpts, began + frames / rate)):
+            start, stop = frames_within(times, rate, frames, began)
+            reader.seek(start)
+            for first in range(start, stop, BLOCK_FRAMES):
+                samples = reader.read(min(BLOCK_FRAMES, stop - first), dtype=dtype, always_2d=True)
+                yield Block(to_float(samples.T), rate, index)
+    return PartEnd(began + frames / rate, following if reaches_end else None)
 
 
 def _find_end(file: BinaryIO, first_byte: int, stated: int, last_wanted: int) -> tuple[int, int | None]:

@@ -78,7 +78,8 @@ def copy_decoded(clip: Clip, blocks: Iterator[Block]) -> Iterator[Block]:
 
                 resampler = soxr.ResampleStream(run_rate, rate, channels)
             for block in run:
-                samples = block.channels if len(block.channels) == channels else [np.mean(block.channels, 0)] * channels
+                samples = list(block.channels)
+                samples = samples if len(samples) == channels else [np.mean(samples, 0)] * channels
                 if resampler:
                     samples = list(resampler.resample_chunk(np.column_stack(samples)).T)
                 if copy.tell() + 2 * channels * len(samples[0]) < _MAX_WAV_BYTES:

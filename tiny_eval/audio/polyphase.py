@@ -6,7 +6,6 @@ folds back there is 44 dB down.
 
 import math
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from itertools import chain
 
 import numpy as np
@@ -27,16 +26,17 @@ class Polyphase:
     One banded matrix then resamples every row, and only its nonzero bands are multiplied.
     """
 
-    def __init__(self, ratio: Fraction) -> None:
-        """`ratio` is the target rate over the source's. Memory grows with its numerator."""
+    def __init__(self, inputs: int, outputs: int) -> None:
+        """So many source samples become so many of the target's, in lowest terms. Memory grows with `outputs`."""
+        ratio = outputs / inputs
         self._cutoff = min(1.0, _CUTOFF * ratio)
         self._reach = math.ceil((_LOBES_DOWN if ratio < 1 else _LOBES_UP) / self._cutoff)  # in source samples
-        band_inputs = math.ceil(_BAND_OUTPUTS / ratio) + 2 * self._reach
+        band_inputs = math.ceil(_BAND_OUTPUTS * inputs / outputs) + 2 * self._reach
         # BLAS reads a band in place only if its rows do not overlap.
-        periods = math.ceil(band_inputs / ratio.denominator)
+        periods = math.ceil(band_inputs / inputs)
         if periods > 1:
             periods += -periods % _BAND_OUTPUTS
-        self._row_inputs, self._row_outputs = periods * ratio.denominator, periods * ratio.numerator
+        self._row_inputs, self._row_outputs = periods * inputs, periods * outputs
         self._rows = _SERIAL_MULTIPLY_ADDS // (band_inputs * _BAND_OUTPUTS)
         self._bands = [self._band(first) for first in range(0, self._row_outputs, _BAND_OUTPUTS)]
 

@@ -1,7 +1,7 @@
 """Bring blocks of mono samples to a front end's rate, with the resampler that it names."""
 
+import math
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -17,8 +17,12 @@ _designed = lru_cache(16)(Polyphase)
 
 def _polyphase(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:
     """From 44.1 kHz, this takes a third of soxr's time, and 70% of what FFmpeg's takes with the same filter."""
-    ratio = front_end.sample_rate / Fraction(source_rate)
-    return _designed(ratio)(blocks) if ratio.numerator <= _MAX_PHASES else _soxr(blocks, source_rate, front_end)
+    inputs, seconds = float(source_rate).as_integer_ratio()
+    outputs = front_end.sample_rate * seconds
+    common = math.gcd(inputs, outputs)
+    if outputs // common > _MAX_PHASES:
+        return _soxr(blocks, source_rate, front_end)
+    return _designed(inputs // common, outputs // common)(blocks)
 
 
 def _soxr(blocks: Iterable[Samples], source_rate: float, front_end: FrontEnd) -> Iterator[Samples]:

@@ -1,12 +1,13 @@
 """Blocks of samples: what every decoder yields, and the rules that all of them share."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiny_eval.audio import limits
+from tiny_eval.audio.excerpts import Excerpts, Span
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 
@@ -18,8 +19,9 @@ DAMAGED = "damaged"
 
 
 class Block(NamedTuple):
-    channels: list[Samples]  # views where that spares a copy; full scale is 1
+    channels: list[Samples] | Samples  # [channels][frames], as views where that spares a copy; full scale is 1
     sample_rate: float
+    excerpt: int = 0  # of a sampled clip: which excerpt it belongs to
 
 
 def check_limits(clip: Clip, channels: int, sample_rate: float, total_seconds: float) -> None:
@@ -35,19 +37,30 @@ def check_limits(clip: Clip, channels: int, sample_rate: float, total_seconds: f
         raise TinyEvalError(f"{clip.name}: is longer than the limit of {hours:g} hours; give start_time and end_time")
 
 
-def span(clip: Clip, sample_rate: float, frames: int, elapsed: float = 0.0) -> tuple[int, int]:
-    """The part of `frames`, which begin `elapsed` seconds in, that lies in the clip's span."""
-    times = clip.start_time, clip.end_time or float("inf")
+def clip_span(clip: Clip) -> Span:
+    return clip.start_time, clip.end_time or float("inf")
+
+
+def wanted_spans(clip: Clip, excerpts: Excerpts | None, stated_seconds: float) -> list[Span]:
+    """What to decode of a source that states that length."""
+    return excerpts.expect(stated_seconds) if excerpts else [clip_span(clip)]
+
+
+def frames_within(times: Span, sample_rate: float, frames: int, elapsed: float = 0.0) -> tuple[int, int]:
+    """The part of `frames`, which begin `elapsed` seconds in, that lies between those times."""
     start, stop = (round(min(max((time - elapsed) * sample_rate, 0), frames)) for time in times)
     return start, stop
 
 
 def to_float(samples: NDArray[np.generic]) -> Samples:
-    if samples.dtype.kind == "f":
-        with np.errstate(over="ignore"):  # what overflows is refused as not finite
-            return samples.astype(np.float32, copy=False)
-    scaled = np.multiply(samples, 2.0 ** (1 - 8 * samples.itemsize), dtype=np.float32, order="C")
-    return scaled - 1 if samples.dtype.kind == "u" else scaled
+    """Interleaved channels stay so, since numpy converts only consecutive values with SIMD."""
+    if samples.dtype == np.float32:
+        return cast(Samples, samples)
+    with np.errstate(over="ignore"):  # what overflows is refused as not finite
+        floats = samples.astype(np.float32)
+    if samples.dtype.kind != "f":
+        floats *= 2.0 ** (1 - 8 * samples.itemsize)
+    return floats - 1 if samples.dtype.kind == "u" else floats
 
 
 def rechunk(blocks: Iterable[Samples], size: int, overlap: int = 0) -> Iterator[Samples]:

@@ -87,17 +87,26 @@ class LevelMeter:
         self._tail = block[-end:] if len(block) >= end else np.concatenate([self._tail, block])[-end:]
         fresh = block[max(0, edge - self._length) :]
         if len(fresh) < edge:
-            fresh = np.concatenate([self._unmeasured, fresh])
-        elif len(self._unmeasured):
-            self._inside = self._inside.widened(_Range.of(self._unmeasured))
-        if len(fresh) > edge:
-            self._inside = self._inside.widened(_Range.of(fresh[:-edge]))
-        self._unmeasured = fresh[-edge:]
+            self._unmeasured = np.concatenate([self._unmeasured, fresh])
+        else:  # so that a block takes one measurement, it waits until the next shows that it is not the last
+            self._measure(self._unmeasured)
+            self._unmeasured = fresh
+        if len(self._unmeasured) > len(block) + edge:
+            self._measure_before_last_edge()
         self._length += len(block)
         self._sum += float(np.einsum("i->", block))  # twice as fast as sum()
 
+    def _measure(self, samples: Samples) -> None:
+        if len(samples):
+            self._inside = self._inside.widened(_Range.of(samples))
+
+    def _measure_before_last_edge(self) -> None:
+        self._measure(self._unmeasured[: -self._edge])
+        self._unmeasured = self._unmeasured[-self._edge :]
+
     def level(self) -> Level:
         """Of the whole clip, after its last block."""
+        self._measure_before_last_edge()
         edge, whole = self._edge, self._inside
         ends: list[_Range] = []
         offsets: list[float] = []

@@ -1,24 +1,21 @@
 """Turn decoded blocks into the windows that a model hears: mono, resampled, trimmed."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from itertools import groupby, islice
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tiny_eval.audio.decode import decode
 from tiny_eval.audio.front_end import FrontEnd
-from tiny_eval.audio.resample import RESAMPLERS
-from tiny_eval.audio.samples import BLOCK_FRAMES, Block, Samples, rechunk
+from tiny_eval.audio.mono import to_mono
+from tiny_eval.audio.samples import BLOCK_FRAMES, Samples, rechunk
 from tiny_eval.audio.silence import Level, LevelMeter
 from tiny_eval.audio.source import open_source
 from tiny_eval.clip import Clip
-from tiny_eval.errors import TinyEvalError
 
-_CANCELLED_POWER = 0.2  # channels cancel when their sum keeps less than this share of the loudest one's power
-_MAX_AMPLITUDE = 2.0**32  # floats that hold unscaled 32-bit integers pass; squaring much more overflows
 _SAMPLES_HELD = 2**22  # three minutes at 24 kHz
 NEGLIGIBLE_TAIL_SECONDS = 0.25  # codec padding should not cost a whole window
 
@@ -30,47 +27,16 @@ class Window(NamedTuple):
     fresh_seconds: float  # the part that no earlier window covered
 
 
-def _channel_mean(channels: Sequence[Samples]) -> Samples:
-    if len(channels) == 1:
-        return np.ascontiguousarray(channels[0])
-    total = channels[0] + channels[1]  # mean(axis=0) is thirty times slower on interleaved samples
-    for channel in channels[2:]:
-        total += channel
-    total *= 1 / len(channels)
-    return total
-
-
-def _downmix(clip: Clip, block: Block, front_end: FrontEnd) -> Samples:
-    channels = block.channels
-    with np.errstate(invalid="ignore", over="ignore"):
-        mono = _channel_mean(channels)
-        power = float(mono @ mono)
-        # Two channels cancel only if they are as loud as each other.
-        loudest = max(channels, key=lambda channel: float(channel @ channel)) if len(channels) > 2 else channels[0]
-        may_cancel = len(channels) > 1 and front_end.downmix == "phase_safe"
-        cancelled = may_cancel and power * len(channels) ** 2 < _CANCELLED_POWER * float(loudest @ loudest)
-    if not power < _MAX_AMPLITUDE**2 * BLOCK_FRAMES:
-        raise TinyEvalError(f"{clip.name}: holds samples that are NaN, infinite or absurdly large; render it again")
-    if cancelled:
-        return _channel_mean([-channel if channel @ loudest < 0 else channel for channel in channels])
-    return mono
-
-
 def mono_blocks(
     clip: Clip, front_end: FrontEnd, warnings: list[str], file: BinaryIO | None = None
 ) -> Iterator[Samples]:
     """The clip in mono at the front end's rate, up to its `max_seconds`."""
     room = round(front_end.max_seconds * front_end.sample_rate) if front_end.max_seconds else 2**62
     with closing(decode(clip, warnings, file)) as decoded:
-        for rate, run in groupby(decoded, key=lambda block: block.sample_rate):
-            blocks: Iterator[Samples] = (_downmix(clip, block, front_end) for block in run)
-            if rate != front_end.sample_rate:
-                blocks = RESAMPLERS[front_end.resampler](blocks, rate, front_end)
-            for block in blocks:
-                if len(block):
-                    yield block[:room]
-                if (room := room - len(block)) <= 0:
-                    return
+        for block in to_mono(clip, decoded, front_end):
+            yield block[:room]
+            if (room := room - len(block)) <= 0:
+                return
 
 
 def load_mono(clip: Clip, front_end: FrontEnd) -> Samples:
@@ -84,6 +50,7 @@ class WindowStream:
     def __init__(self, clip: Clip, front_end: FrontEnd) -> None:
         self.warnings: list[str] = []
         self.gain = 1.0  # by which the windows are scaled
+        self.sampled_seconds: float | None = None  # how much was decoded, if that is not all of the clip
         self._clip = clip
         self._front_end = front_end
         self._decoded_samples = 0
@@ -114,11 +81,14 @@ class WindowStream:
         and no offset, and measures them. Only if that was wrong is the clip decoded again.
         """
         with self._open() as file:
-            assumed = self._assumed_level()
-            meter = self._meter() if assumed.threshold >= 0 else None
-            yield self._windows(file, assumed, meter)
-            if meter and (level := meter.level()) != assumed:
-                yield self._windows(file, level)
+            yield from self._passes(file)
+
+    def _passes(self, file: BinaryIO | None) -> Iterator[Iterator[Window]]:
+        assumed = self._assumed_level()
+        meter = self._meter() if assumed.threshold >= 0 else None
+        yield self._windows(file, assumed, meter)
+        if meter and (level := meter.level()) != assumed:
+            yield self._windows(file, level)
 
     def _open(self) -> AbstractContextManager[BinaryIO | None]:
         return open_source(self._clip) if self._clip.is_encoded else nullcontext()

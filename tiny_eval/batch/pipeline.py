@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from itertools import repeat
 
 from tiny_eval.batch.pool import EncoderPool, usable_cores
 from tiny_eval.batch.request import Failure, Outcome, Request, Scored
@@ -30,13 +31,14 @@ def score_requests(
     live: bool = False,
     transient: bool = False,
     describing: bool = True,
+    scoring: bool = True,
 ) -> Generator[Outcome, None, None]:
     """`requests` is iterated on the caller's thread, a little ahead. `reference` serves the requests that name none.
 
     `live` is for a pipe, whose writer may await each answer before it sends the next row. That input is read on a
     thread of its own, and a URL that recurs in it is fetched afresh. `transient` is for audio that may change
     once the next request is asked for, as when a generator refills one buffer or rewrites one file. A caller that
-    will not describe the encodings saves a little by saying so.
+    will not describe the encodings saves a little by saying so, and so does one that needs no scores.
     """
     jobs = jobs or usable_cores()
     threads = jobs if live or jobs > 1 else 0
@@ -46,7 +48,7 @@ def score_requests(
             is_safe = True
             if transient and isinstance(request, Request):
                 request, is_safe = snapshot(request)
-            finish = _start(bundle, pool, request, reference, describing)
+            finish = _start(bundle, pool, request, reference, describing, scoring)
             if not is_safe:
                 outcome = finish()
                 return lambda: outcome, 0
@@ -140,7 +142,12 @@ def _finish_live(started: Iterator[_Started], threads: int) -> Iterator[Outcome]
 
 
 def _start(
-    bundle: Bundle, pool: EncoderPool, request: Request | Failure, shared_reference: Encoding | None, describing: bool
+    bundle: Bundle,
+    pool: EncoderPool,
+    request: Request | Failure,
+    shared_reference: Encoding | None,
+    describing: bool,
+    scoring: bool,
 ) -> Callable[[], Outcome]:
     """Queue the request's heavy work, and return what finishes it."""
     if isinstance(request, Failure):
@@ -156,9 +163,8 @@ def _start(
                 context = Context(request.prompt, request.lyrics, reference.result() if reference else shared_reference)
                 encoded = tuple(future.result() for future in encodings)
                 lyrics = [future.result() if future else None for future in sung]
-                scores = tuple(
-                    bundle.score_encoding(clip, context, heard) for clip, heard in zip(encoded, lyrics, strict=True)
-                )
+                bundle.text.prompt(request.prompt)  # refuses one that is past the limit
+                scores = tuple(map(bundle.score_encoding, encoded, repeat(context), lyrics)) if scoring else ()
         except TinyEvalError as error:
             return request.failed(str(error), tuple(future.exception() is None for future in encodings))
         return Scored(request, context, encoded, scores)

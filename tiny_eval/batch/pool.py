@@ -96,7 +96,7 @@ class EncoderPool:
                 return
             encoding = future.result()
             windows = sum(frames.nbytes + _WINDOW_BYTES for frames in encoding.frames)
-            windows += sum(summary.nbytes for summary in encoding.summaries)
+            windows += sum(summary.nbytes for summary in (*encoding.summaries, *encoding.spectra))
             self._cached_sizes[key] = _ENTRY_BYTES + windows + getattr(encoding.onsets, "nbytes", 0)
             self._cache_room -= self._cached_sizes[key]
             while self._cache_room < 0:

@@ -25,6 +25,7 @@ def compare(
     prompt: options.Prompt = None,
     lyrics: options.Lyrics = None,
     ref_audio: options.RefAudio = None,
+    sample_seconds: options.SampleSeconds = None,
     column: options.Columns = None,
     root: options.Root = None,
     output: options.OutputFile = None,
@@ -54,7 +55,9 @@ def compare(
     out = Output(output, format or format_of(output), read)
     if report:
         check_report(report, output, read)
-    systems = Systems(places, by, prompts, lambda some: open_inputs(some, root, column, prompt, lyrics, ref_audio))
+    systems = Systems(
+        places, by, prompts, lambda some: open_inputs(some, root, column, prompt, lyrics, ref_audio, sample_seconds)
+    )
     with out.locked(), ExitStack() as stack:
         bundle, page = Bundle.load(model, device), None
         if report:

@@ -1,5 +1,6 @@
 """What `score`, `rank` and `describe` share: from INPUT to one result row for each of its rows, in order."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
@@ -41,12 +42,15 @@ def open_inputs(
     prompt: str | None = None,
     lyrics: Path | None = None,
     ref_audio: str | None = None,
+    sample_seconds: float | None = None,
 ) -> Inputs:
     """The reader, from the values of the shared options."""
     if prompt and prompt.lower().endswith(_TEXT_SUFFIXES) and os.path.isfile(prompt):
         raise TinyEvalError(f"--prompt {prompt}: is a file; give the text itself, or give `compare` --prompts FILE")
+    if sample_seconds is not None and not 0 < sample_seconds < math.inf:
+        raise TinyEvalError(f"--sample-seconds is {sample_seconds:g}; give seconds, more than 0")
     text = read_lyrics(lyrics) if lyrics else None
-    return Inputs(places, InputOptions(root, parse_columns(column), prompt, text, ref_audio))
+    return Inputs(places, InputOptions(root, parse_columns(column), prompt, text, ref_audio, sample_seconds))
 
 
 def named_files(inputs: Inputs, *others: str | Path | None) -> list[str | Path]:
@@ -63,6 +67,7 @@ class Task(NamedTuple):
     refusal: Callable[[Request], str | None] = lambda request: None  # why it cannot take a request
     prepare: Callable[[Request], Request] = lambda request: request  # just before it is scored
     describes: bool = False  # whether the encodings are put into words, which needs their tempo
+    scores: bool = True  # whether its rows need the scores
     predicts_every_pair: bool = False  # MIREX wants a winner even where the audio cannot be read
 
 
@@ -120,7 +125,7 @@ class Job:
         if output.resume and output.file:
             from tiny_eval.io.resume import EarlierRows
 
-            find = EarlierRows(output.file, self.bundle, with_output=not selects).find
+            find = EarlierRows(output.file, self.bundle, self.inputs.options.sample_seconds, not selects).find
         # A bar would break up rows that are printed to the same terminal as they come.
         return self._results(find, jobs, progress=selects or not output.streams_to_terminal)
 
@@ -145,9 +150,10 @@ class Job:
 
         live = not self.inputs.rereadable
         requests, describing = map(start, self.requests), self.task.describes
-        with closing(
-            score_requests(self.bundle, requests, jobs, self._reference, live=live, describing=describing)
-        ) as done:
+        done = score_requests(
+            self.bundle, requests, jobs, self._reference, live=live, describing=describing, scoring=self.task.scores
+        )
+        with closing(done):
             for outcome in track(done, "Scoring", self.inputs.count) if progress else done:
                 request, earlier = under_way.popleft()
                 if isinstance(request, Request) and earlier:

@@ -28,6 +28,9 @@ RefAudio = Annotated[
     str | None,
     Option("--ref-audio", metavar="FILE", help="The reference audio for every row, in place of its own."),
 ]
+SampleSeconds = Annotated[
+    float | None, Option(metavar="S", help="Hear at most about S seconds of each clip, spread evenly over it.")
+]
 KeepColumns = Annotated[
     str, Option("--keep-columns", metavar="A,B|all", help="Copy these input columns to the output.")
 ]

@@ -17,6 +17,7 @@ def rank(
     prompt: options.Prompt = None,
     lyrics: options.Lyrics = None,
     ref_audio: options.RefAudio = None,
+    sample_seconds: options.SampleSeconds = None,
     top_k: Annotated[int | None, Option(min=1, metavar="K", help="Keep the best K of each group.")] = None,
     top_percent: Annotated[float | None, Option(metavar="P", help="Keep the best P% of each group.")] = None,
     min_score: Annotated[float | None, Option(metavar="X", help="Keep only scores of X or more.")] = None,
@@ -43,7 +44,8 @@ def rank(
 ) -> None:
     """Rank clips, best first, and keep the best of them."""
     if from_scores:
-        scoring = {"--prompt": prompt, "--lyrics": lyrics, "--ref-audio": ref_audio, "--report": report}
+        scoring: dict[str, object] = {"--prompt": prompt, "--lyrics": lyrics, "--ref-audio": ref_audio}
+        scoring |= {"--sample-seconds": sample_seconds, "--report": report}
         if name := next((name for name, value in scoring.items() if value is not None), "--resume" * resume):
             raise TinyEvalError(f"{name} needs the audio to be scored, and --from-scores scores nothing; drop one")
     elif not places:
@@ -61,7 +63,7 @@ def rank(
     from tiny_eval.model.bundle import Bundle
 
     criteria = Criteria(top_k, top_percent, min_score, group_by, sort_by)
-    inputs = open_inputs(places or [], root, column, prompt, lyrics, ref_audio)
+    inputs = open_inputs(places or [], root, column, prompt, lyrics, ref_audio, sample_seconds)
     read = named_files(inputs, lyrics, from_scores)
     if report:
         check_report(report, output, read)

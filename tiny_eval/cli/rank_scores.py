@@ -12,6 +12,9 @@ from tiny_eval.io.curation.score_file import ScoreFile
 from tiny_eval.io.curation.selection import Candidates, Criteria, Entry, group_name
 from tiny_eval.io.inputs import Inputs
 from tiny_eval.io.output import Output
+from tiny_eval.io.result_rows import SAMPLING_COLUMNS
+
+_OPTIONAL_FIELDS = ("lyrics_match", *SAMPLING_COLUMNS)
 
 
 def rank_scores(
@@ -27,7 +30,7 @@ def rank_scores(
         raise TinyEvalError(f"no row is usable; {failure['error']}" if failure else f"{path}: has no rows")
     named = [file.column("--keep-columns", name) for name in keep if name != "all"]
     grouping = [file.column("--group-by", group_by)] if group_by and group_by != "folder" else []
-    every = [name for name in file.columns if not keep or "all" in keep or name == "lyrics_match"]
+    every = [name for name in file.columns if not keep or "all" in keep or name in _OPTIONAL_FIELDS]
     selection = candidates.select()
 
     kept = (candidates.entries[index].row for index in selection.kept.tolist())

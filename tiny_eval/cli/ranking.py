@@ -28,7 +28,8 @@ class Ranking:
     def deliver(self, output: Output, copy_to: Path | None) -> int:
         """The exit status. Copies come first, since a reader of the rows such as `head` may close the pipe."""
         not_copied = self._copy(copy_to) if copy_to else 0
-        ours = score_columns(singles=True, pairs=False, lyrics_match="lyrics_match" in self.columns, digest=False)
+        has_lyrics, sampled = "lyrics_match" in self.columns, "heard_seconds" in self.columns
+        ours = score_columns(singles=True, pairs=False, lyrics_match=has_lyrics, digest=False, sampled=sampled)
         theirs = [name for name in self.columns if name not in SCORE_COLUMNS]
         written = frozenset([*ours, *theirs])
         kept = map(self._as_path, self.kept()) if output.format == "paths" else (entry.row for entry in self.kept())

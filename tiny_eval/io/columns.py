@@ -18,6 +18,7 @@ class InputOptions(NamedTuple):
     prompt: str | None = None
     lyrics: str | None = None  # the text, not its file
     ref_audio: str | None = None
+    sample_seconds: float | None = None  # for the clips that are scored; a reference is heard whole
 
 
 def parse_columns(mappings: Iterable[str] | None) -> dict[str, str]:

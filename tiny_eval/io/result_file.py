@@ -27,12 +27,17 @@ def _comparable(value: object) -> str:
     return one_line(str(value)).encode(errors="backslashreplace").decode()
 
 
+def _sample_seconds(row: OutputRow) -> float | None:
+    return seconds if isinstance(seconds := row.get("sample_seconds"), int | float) else None
+
+
 class ResultFile:
     """An index of a file's whole rows, as 64-bit hashes: 24 bytes a row, so that any length fits in memory."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.modified = path, path.stat().st_mtime_ns
         self.models: set[str] = set()
+        self.sample_seconds: set[float | None] = set()  # the values of that option which its rows were scored with
         self.problem = ""  # why the file is not, or not all, rows of results
         self._header: list[str] = []
         self._delimiter = ","
@@ -50,6 +55,7 @@ class ResultFile:
                     failed.append(hash(_comparable(row["sample_id"])))
                 elif row:
                     self.models.add(model := str(row["model"]))
+                    self.sample_seconds.add(_sample_seconds(row))
                     results.append(result_key(model, str(row.get("input_digest", "")), row["sample_id"]))
                     names.append(hash((_comparable(row["sample_id"]), _comparable(row.get("audio", "")))))
                     offsets.append(offset)

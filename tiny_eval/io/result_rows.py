@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from tiny_eval.batch.request import Failure, Outcome, Request
+from tiny_eval.batch.request import Failure, Outcome, Request, Scored
 from tiny_eval.io.writers import OutputRow
 from tiny_eval.model.bundle import Bundle
 from tiny_eval.results import Description, Flaw, Score
@@ -10,25 +10,30 @@ from tiny_eval.results import Description, Flaw, Score
 _DECIMALS = 6
 _SCORE_FIELDS = ("score", "musicality", "alignment", "warnings", "seconds")
 _SIDES = ("", "_a", "_b")
-_NUMBERS = ("score", "musicality", "alignment", "seconds", "lyrics_match")
-NUMBER_COLUMNS = frozenset({"preference_score", *(name + side for name in _NUMBERS for side in _SIDES)})
+_NUMBERS = ("score", "musicality", "alignment", "seconds", "lyrics_match", "heard_seconds")
+NUMBER_COLUMNS = frozenset(
+    {"preference_score", "sample_seconds", *(name + side for name in _NUMBERS for side in _SIDES)}
+)
 
 # In both lists, fields that later releases added come last, so that a program may go on counting columns.
 DESCRIPTION_COLUMNS = [
     *("sample_id", "audio", "caption", "genre", "instruments", "mood", "voice", "tempo", "bpm", "labels", "warnings"),
     *("model", "error", "prompt_parts", "input_digest"),
 ]
+SAMPLING_COLUMNS = ["heard_seconds", "sample_seconds"]  # only with --sample-seconds
 
 
-def score_columns(singles: bool, pairs: bool, lyrics_match: bool, digest: bool) -> list[str]:
+def score_columns(singles: bool, pairs: bool, lyrics_match: bool, digest: bool, sampled: bool = False) -> list[str]:
     fields = [*_SCORE_FIELDS, *["lyrics_match"] * lyrics_match]
     single = ["audio", *fields]
     pair = ["preferred_candidate", "preference_score", *(f"{name}_{side}" for name in fields for side in "ab")]
     added = [*["heard_genre", "flaws"] * singles, *["flaws_a", "flaws_b"] * pairs]
+    if sampled:
+        added += [*["heard_seconds"] * singles, *["heard_seconds_a", "heard_seconds_b"] * pairs, "sample_seconds"]
     return ["sample_id", *single * singles, *pair * pairs, "model", *["input_digest"] * digest, "error", *added]
 
 
-SCORE_COLUMNS = score_columns(singles=True, pairs=True, lyrics_match=True, digest=True)
+SCORE_COLUMNS = score_columns(singles=True, pairs=True, lyrics_match=True, digest=True, sampled=True)
 
 
 def flaw_fields(flaw: Flaw) -> OutputRow:
@@ -45,6 +50,14 @@ def _score_fields(score: Score, suffix: str = "") -> OutputRow:
     }
 
 
+def _sampling_fields(scored: Scored) -> OutputRow:
+    if not (asked := scored.request.clips[0].sample_seconds):
+        return {}
+    sides = zip(_SIDES[1:] if len(scored.encodings) == 2 else _SIDES[:1], scored.encodings, strict=True)
+    heard = {f"heard_seconds{side}": round(encoding.heard_seconds, _DECIMALS) for side, encoding in sides}
+    return heard | {"sample_seconds": asked}
+
+
 def score_row(bundle: Bundle, outcome: Outcome) -> OutputRow:
     if isinstance(outcome, Failure):
         return {"sample_id": outcome.sample_id, "error": outcome.error}
@@ -57,6 +70,7 @@ def score_row(bundle: Bundle, outcome: Outcome) -> OutputRow:
         fields = {"preferred_candidate": pair.preferred_candidate, "preference_score": pair.preference_score}
         fields |= _score_fields(pair.a, "_a") | _score_fields(pair.b, "_b")
         added = {"flaws_a": flaws[0], "flaws_b": flaws[1]}
+    added |= _sampling_fields(outcome)
     digest = {"input_digest": outcome.request.digest} if outcome.request.digest else {}
     return {"sample_id": outcome.request.sample_id, **fields, "model": bundle.manifest.label, **digest, **added}
 
@@ -75,6 +89,7 @@ def default_prediction(failure: Failure) -> OutputRow:
     return {"preferred_candidate": "A" if probability >= 0.5 else "B", "preference_score": probability}
 
 
-def description_row(bundle: Bundle, request: Request, description: Description) -> OutputRow:
+def description_row(bundle: Bundle, scored: Scored, description: Description) -> OutputRow:
+    request = scored.request
     fields = {"sample_id": request.sample_id, "audio": request.audio, **asdict(description)}
-    return fields | {"model": bundle.manifest.label, "input_digest": request.digest}
+    return fields | {"model": bundle.manifest.label, "input_digest": request.digest} | _sampling_fields(scored)

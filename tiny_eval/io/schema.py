@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -170,6 +171,8 @@ class Schema:
             raise TinyEvalError(problem + hints.audio_advice(record.fields, self.columns.plan(tuple(record.fields))))
         files = [find(side) if isinstance(side, str) else side for side in sides.values()]
         clips = tuple(file.clip(*_span(filled, side)) for side, file in zip(sides, files, strict=True))
+        if options.sample_seconds:
+            clips = tuple(replace(clip, sample_seconds=options.sample_seconds) for clip in clips)
         names = [name if isinstance(name, str) else _name(name) for name in (a, b, single, like)]
         public = [unsigned(name) for name in names]
         return Request(

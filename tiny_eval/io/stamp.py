@@ -34,6 +34,7 @@ def stamped(request: Request, task: str) -> Request:
         (local_path(c) or unsigned(c.location or ""), c.version(), c.start_time, c.end_time) for c in all_clips(request)
     ]
     members = [file.member for file in request.files]
-    stamp = int.from_bytes(ascii([task, words, clips, members]).encode(), "big") % _PRIME
+    sampling = [clip.sample_seconds for clip in request.clips if clip.sample_seconds]
+    stamp = int.from_bytes(ascii([task, words, clips, members, *sampling]).encode(), "big") % _PRIME
     digest = f"{request.digest}{STAMP_SEPARATOR}{stamp:012x}"
     return replace(request, digest=digest, former_digest=request.former_digest or request.digest)

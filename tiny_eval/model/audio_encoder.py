@@ -9,6 +9,7 @@ import numpy as np
 
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.audio.mel import log_mel
+from tiny_eval.audio.sampling import SampledStream
 from tiny_eval.audio.windows import WindowStream
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
@@ -18,7 +19,7 @@ from tiny_eval.model.tempo import ONSET_BANDS, onsets
 _SHORT_SECONDS = 3.0
 _PEAKS = 120
 POWER_SECONDS = 0.25
-_SECONDS_TOGETHER = 30.0  # a stage that runs a few times in a row finds its code and weights in the CPU's cache
+_SECONDS_TOGETHER = 40.0  # a stage that runs a few times in a row finds its code and weights in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Encoding:
 
     frames: list[Array]  # for each window, [frames, width]
     spans: list[tuple[float, float]]  # for each window, its start and end in the source
-    weights: Array  # for each window, the seconds that no earlier window covered
+    weights: Array  # for each window, the seconds that no earlier window covered; if sampled, that it stands for
     peaks: list[Array]  # for each window, its highest sample in each of _PEAKS equal parts, to draw it by
     powers: list[Array]  # for each window, the mean square of its samples in each POWER_SECONDS; full scale is 1
     seconds: float
@@ -35,6 +36,12 @@ class Encoding:
     onsets: Array | None = None  # [frames, ONSET_BANDS] over the whole clip, to measure its tempo by; if asked for
     gain: float = 1.0  # by which a very quiet or loud clip was scaled, before its peaks and powers were measured
     summaries: Sequence[Array] = ()  # for each window, its `Embedded.summary`
+    spectra: Sequence[Array] = ()  # for each window, the mean of each band of its log-mel; `tune` learns tone from it
+    sampled_seconds: float | None = None  # how much was heard, if only excerpts were; its windows are then not adjacent
+
+    @property
+    def heard_seconds(self) -> float:
+        return self.seconds if self.sampled_seconds is None else self.sampled_seconds
 
     def holding(self, windows: list[Embedded]) -> "Encoding":
         summaries = [window.summary for window in windows if window.summary is not None]
@@ -61,6 +68,11 @@ def _keep_window_buffers() -> None:
     np.empty(2**22, np.uint8)
 
 
+def _peaks(samples: Array) -> Array:
+    size = len(samples) // _PEAKS
+    return np.maximum.reduceat(samples[: size * _PEAKS], np.arange(_PEAKS) * size)
+
+
 def _powers(samples: Array, size: int) -> Array:
     blocks = samples[: len(samples) // size * size].reshape(-1, size)
     return np.vecdot(blocks, blocks) / size
@@ -75,11 +87,11 @@ def encode(
 ) -> Encoding:
     """`embed` maps a few windows' log-mel to their frames. `abandoned` says whether nobody awaits them any more."""
     _keep_window_buffers()
-    stream = WindowStream(clip, front_end)
+    stream = (SampledStream if clip.sample_seconds else WindowStream)(clip, front_end)
     with_onsets = with_onsets and front_end.level == "per_window"  # only students measure tempo
     for windows in stream.passes():
         rises = [np.zeros((0, ONSET_BANDS), np.float16)]
-        embedded, spans, weights, peaks, powers = [], [], [], [], []
+        embedded, spans, weights, peaks, powers, spectra = [], [], [], [], [], []
         together = max(1, int(_SECONDS_TOGETHER / front_end.window_seconds))
         while group := list(islice(windows, together)):
             if abandoned and abandoned():
@@ -88,9 +100,10 @@ def encode(
             for window in group:
                 spans.append((window.start, window.end))
                 weights.append(window.fresh_seconds)
-                peaks.append(window.samples[: len(window.samples) // _PEAKS * _PEAKS].reshape(_PEAKS, -1).max(axis=1))
+                peaks.append(_peaks(window.samples))
                 powers.append(_powers(window.samples, round(POWER_SECONDS * front_end.sample_rate)))
                 mels.append(log_mel(window.samples, front_end))
+                spectra.append(mels[-1][::8].mean(axis=0))
                 if with_onsets:
                     fresh_frames = round(window.fresh_seconds * front_end.sample_rate / front_end.hop)
                     rises.append(onsets(mels[-1])[-max(1, fresh_frames) :])
@@ -104,4 +117,5 @@ def encode(
     if embedded and heard < stream.seconds / 2:
         warnings.append("mostly_silent")
     details = tuple(dict.fromkeys(warnings)), np.concatenate(rises) if with_onsets else None, stream.gain
-    return Encoding([], spans, np.array(weights, np.float32), peaks, powers, stream.seconds, *details).holding(embedded)
+    timing = spans, np.array(weights, np.float32), peaks, powers, stream.seconds
+    return Encoding([], *timing, *details, spectra=spectra, sampled_seconds=stream.sampled_seconds).holding(embedded)

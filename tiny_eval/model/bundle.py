@@ -33,6 +33,10 @@ class Context:
     reference: Encoding | None = None
 
 
+def _optional_graph(path: Path, optimize: bool = True) -> Runnable | None:
+    return Session(path, optimize=optimize) if path.exists() else None
+
+
 @dataclass(eq=False)
 class Bundle:
     manifest: Manifest
@@ -56,10 +60,13 @@ class Bundle:
             audio = loader.submit(Session, audio_path, device)
             text = loader.submit(Session, folder / "text.onnx", rest_device)
             head = loader.submit(Session, folder / "head.onnx", rest_device, optimize=manifest.size == "full")
+            song = loader.submit(_optional_graph, folder / "song.onnx", optimize=False)
             import_module("tiny_eval.audio.ffmpeg")  # nearly every clip needs it
             encoder = TextEncoder(load_tokenizer(folder / "tokenizer.json"), text.result(), manifest.text == "verbatim")
         batcher = WindowBatcher(audio.result()) if device != "cpu" else None
-        return cls(manifest, audio.result(), encoder, head.result(), folder, audio_path, batcher)
+        bundle = cls(manifest, audio.result(), encoder, head.result(), folder, audio_path, batcher)
+        bundle.song_head = song.result()
+        return bundle
 
     def encode(self, clip: Clip, abandoned: Callable[[], bool] | None = None, with_onsets: bool = True) -> Encoding:
         embed = self.batcher or partial(embed_together, self.audio)
@@ -91,20 +98,17 @@ class Bundle:
             self.lyrics_checker.check(clip, context.lyrics) if self.checks_lyrics(context.lyrics) else None,
         )
 
-    def _optional_graph(self, name: str, optimize: bool = True) -> Runnable | None:
-        return Session(path, optimize=optimize) if (path := self.folder / name).exists() else None
-
     @cached_property
     def song_head(self) -> Runnable | None:
-        return self._optional_graph("song.onnx", optimize=False)
+        return _optional_graph(self.folder / "song.onnx", optimize=False)
 
     @cached_property
     def tagger(self) -> Runnable | None:
-        return self._optional_graph("tags.onnx")
+        return _optional_graph(self.folder / "tags.onnx")
 
     @cached_property
     def tempo_head(self) -> Runnable | None:
-        return self._optional_graph("tempo.onnx")
+        return _optional_graph(self.folder / "tempo.onnx")
 
     @cached_property
     def tags_named(self) -> Callable[[str], list[str]]:

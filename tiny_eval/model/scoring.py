@@ -47,7 +47,8 @@ def _request_strength(bundle: "Bundle", prompt: str, context: "Context") -> floa
 
 
 def _flaws(bundle: "Bundle", encoding: Encoding, analysis: Analysis, wishes: Wishes) -> tuple[Flaw, ...]:
-    if encoding.weights.sum() < SHORTEST_SONG_SECONDS or not bundle.song_head:
+    is_sampled = encoding.sampled_seconds is not None  # the song head compares each window with its neighbours
+    if is_sampled or encoding.weights.sum() < SHORTEST_SONG_SECONDS or not bundle.song_head:
         return ()
     asked = wishes.asks_for_loop or any(tag in REPEATING_GENRES for tag in bundle.tags_named(wishes.wanted_text))
     return find_flaws(bundle.song_head, encoding, 1 if asked else may_repeat(analysis.genres))
@@ -73,7 +74,8 @@ def score_encoding(bundle: "Bundle", encoding: Encoding, context: "Context", sun
     warnings = (*encoding.warnings, *["unreadable_prompt"] * (not readable), *reference_warnings)
     if not encoding.frames:
         parts = ScoreParts(silence=floor)
-        return Score(floor, floor, floor, encoding.seconds, warnings, (), lyrics_match, lines, (), parts)
+        silent = Score(floor, floor, floor, encoding.seconds, warnings, (), lyrics_match, lines, (), parts)
+        return replace(silent, heard_seconds=encoding.heard_seconds)
 
     outputs = bundle.run_head(encoding, wishes.wanted_text, context.lyrics, context.reference)
     musicality, alignment = outputs["scores"].tolist()
@@ -109,4 +111,5 @@ def score_encoding(bundle: "Bundle", encoding: Encoding, context: "Context", sun
     windows = tuple(WindowScore(*span, *figures(sound + liked, fits, miss)) for span, (sound, fits) in per_window)
     genre = next(iter(most_specific(facet(analysis.genres, "genre"))), None) if analysis else None
     overall = score + parts.taste, max(musicality - silence + liked, lowest), final_alignment
-    return Score(*overall, encoding.seconds, warnings, windows, lyrics_match, lines, flaws, parts, genre)
+    seconds, heard = encoding.seconds, encoding.heard_seconds
+    return Score(*overall, seconds, warnings, windows, lyrics_match, lines, flaws, parts, genre, heard)

@@ -110,7 +110,8 @@ def embed_together(graph: Runnable, mels: list[Array]) -> list[Embedded]:
 
 def _summaries(steps: Array) -> Array:
     """[windows, steps, width] -> [windows, 2 * width]."""
-    mean, square = steps.sum(axis=1) / steps.shape[1], np.einsum("wsc,wsc->wc", steps, steps) / steps.shape[1]
+    shares = np.full(steps.shape[1], 1 / steps.shape[1], np.float32)
+    mean, square = shares @ steps, shares @ np.square(steps)
     return np.concatenate([mean, np.sqrt(np.maximum(square - mean**2, 0))], axis=1)
 
 
