@@ -33,7 +33,15 @@ def seeks(monkeypatch):
 @pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize(
     "encoding",
-    ["mp3 -q:a 5", pytest.param("mp3 -write_xing 0", marks=pytest.mark.lowest), "flac", "ipod", "opus", "webm"],
+    [
+        "mp3 -q:a 5",
+        pytest.param("mp3 -write_xing 0", marks=pytest.mark.lowest),
+        "flac",
+        "ipod",
+        "opus",
+        "webm",
+        "ogg -c:a libvorbis",
+    ],
 )
 def test_a_span_has_the_same_samples_whatever_was_read_before(tune_wav, tmp_path, seeks, encoding, parts):
     ffmpeg(
@@ -44,6 +52,12 @@ def test_a_span_has_the_same_samples_whatever_was_read_before(tune_wav, tmp_path
     for start, end in ((last - 4, last - 3), (16, 17), (last - 2, None), (last - 9.3, last - 8), (30.1, 31)):
         assert heard(path, start, end) == heard(audio, start, end)  # bytes are always walked from their start
     assert parts == 2 or max(seeks) > 20
+
+
+def test_spans_of_joined_streams_find_each_header_whatever_was_read_before(tune_wav, tmp_path):
+    (path := tmp_path / "take").write_bytes(audio := ffmpeg("-i", tune_wav, "-ac", 1, "-f", "wav", "-") * 3)
+    for start, end in ((2, 3), (11, 13), (1, 2), (23, 25), (11.5, 12.5), (34, None)):
+        assert heard(path, start, end) == heard(audio, start, end)
 
 
 def test_an_overwritten_file_is_walked_afresh(tune_wav, tmp_path, seeks):

@@ -13,7 +13,8 @@ CAN_FAST_FORWARD = hasattr(av.Packet, "iter_sidedata")  # not in PyAV 15, the la
 _WARM_UP_SECONDS = 3.0  # an MP3 frame may draw on 511 earlier bytes, and Opus's filters take a while to settle
 _BRIEF_WARM_UP_SECONDS = 0.5  # as exact for lossless codecs, and for MP3 from 32 kHz, whose frames are never tiny
 _EXCERPT_WARM_UP_SECONDS = 0.2  # an excerpt need not have exactly the samples that the whole file gives
-_ROUNDING_DRIFT = 0.05
+_LONGEST_VORBIS_FRAME = 4096  # samples
+_ROUNDING_DRIFT = 0.05  # the share by which Matroska's rounded lengths may be off
 _PACKETS_AT_ONCE = 20  # reading a few and then decoding them is faster than taking turns
 _FIRST_CHECKPOINT_SECONDS = 1.0  # past the packets that a codec's delay trims
 _CHECKPOINT_SECONDS = 5.0
@@ -73,6 +74,28 @@ class PacketReader:
                     checkpoints[elapsed] = _mark(packet)
                     if next_checkpoint == _FIRST_CHECKPOINT_SECONDS:
                         elapsed = self._skip_ahead(elapsed, warm_up_time, checkpoints)
+                    next_checkpoint = elapsed + _CHECKPOINT_SECONDS
+        return elapsed
+
+    def decode_up_to(self, start_time: float, checkpoints: Checkpoints) -> float:
+        """`fast_forward` for Vorbis, whose packets misstate their lengths at the start of a page.
+
+        So they are decoded to be counted, though only from the furthest checkpoint on.
+        """
+        elapsed, next_checkpoint = 0.0, _FIRST_CHECKPOINT_SECONDS
+        latest = start_time - _LONGEST_VORBIS_FRAME / self._track.codec_context.sample_rate
+        with suppress(av.FFmpegError, OSError):
+            while elapsed < latest and (packet := next(self._packets, None)) is not None:
+                elapsed += _decoded_seconds(packet)
+                if packet.pos is None:
+                    continue
+                self._last_placed = packet
+                if elapsed >= next_checkpoint:
+                    checkpoints[elapsed] = _mark(packet)
+                    if next_checkpoint == _FIRST_CHECKPOINT_SECONDS:
+                        elapsed = self._skip_ahead(elapsed, latest, checkpoints)
+                    if self._last_placed is not packet:  # it did seek, and a packet overlaps the one before it
+                        _decoded_seconds(self._last_placed)
                     next_checkpoint = elapsed + _CHECKPOINT_SECONDS
         return elapsed
 

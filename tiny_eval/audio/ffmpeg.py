@@ -25,17 +25,18 @@ _STATES_PACKET_LENGTHS = {
     *(("mp3", "mp3"), ("flac", "flac"), ("mov", "aac"), ("mov", "alac")),
     *(("ogg", "opus"), ("matroska", "opus")),
 }
+_READ_BYTES = 2**17  # each read is a call back into Python
 _INDEX_BYTES = 8192  # this and a hundredth of the audio may follow the last packet, as an index to seek by
 _WORTH_SKIPPING_SECONDS = 15.0  # less would save a few milliseconds, and AAC would draw its noise afresh
 
 
 def open_container(clip: Clip, file: BinaryIO) -> av.container.InputContainer:
     options = {"format_whitelist": _SELF_CONTAINED_FORMATS, "protocol_whitelist": "none"}
-    options["indexmem"] = "4096"  # bytes for an index to seek by, which nothing here does
+    options["indexmem"] = "4096"  # bytes for the index that FFmpeg builds as it reads, which nothing here needs
     # Tags are often not UTF-8. PyAV 19, which needs Python 3.12, tolerates that and no longer takes the option.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        return av.open(file, "r", container_options=options, **lenient)
+        return av.open(file, "r", container_options=options, buffer_size=_READ_BYTES, **lenient)
     except (av.FFmpegError, OSError):
         raise TinyEvalError(
             f"{clip.name}: is not audio in a known format, or is too damaged to open; "
@@ -84,16 +85,14 @@ def ffmpeg_blocks(
         track.codec_context.thread_count = 1
         kind, codec = _names(container, track)
         reader, promised, elapsed = PacketReader(container, track), _promised_seconds(container, track), 0.0
-        if (
-            clip.start_time - began >= _WORTH_SKIPPING_SECONDS
-            and (kind, codec) in _STATES_PACKET_LENGTHS
-            and CAN_FAST_FORWARD
-        ):
+        advance = reader.fast_forward if (kind, codec) in _STATES_PACKET_LENGTHS and CAN_FAST_FORWARD else None
+        advance = reader.decode_up_to if (kind, codec) == ("ogg", "vorbis") else advance
+        if advance and clip.start_time - began >= _WORTH_SKIPPING_SECONDS:
             # An MP3's final padding is trimmed by its time stamps, which a seek loses.
             needs_stamps = kind == "mp3" and promised and (clip.end_time or math.inf) - began > promised - 1
             version = may_seek and not needs_stamps and clip.location and clip.version()
             try:
-                elapsed = reader.fast_forward(
+                elapsed = advance(
                     clip.start_time - began, _checkpoints(clip.location, version, began) if version else {}
                 )
             except SeekError:

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Generator
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import TYPE_CHECKING, BinaryIO
 
 from tiny_eval.audio.containers import COVER_ART_BYTES, PartEnd, after_audio, find_file, metadata_start, read_at
@@ -30,6 +31,16 @@ _SAMPLE_BYTES = {"PCM_U8": 1, "PCM_S8": 1, "ALAW": 1, "ULAW": 1, "PCM_16": 2, "P
 _SAMPLE_BYTES |= {"FLOAT": 4, "DOUBLE": 8}
 _TAG_BYTES = 2**16  # a file that was written as a stream ends in no cover art
 _PROBED_SAMPLES = 4096
+
+
+class _Searched:
+    stop = 0  # no other file starts before this byte
+
+
+@lru_cache(64)
+def _searched(location: str, version: str, began: float) -> _Searched:
+    """Shared by all spans of one version of a file that states no length, so that together they search it once."""
+    return _Searched()
 
 
 def open_pcm(file: BinaryIO) -> "soundfile.SoundFile | None":
@@ -66,7 +77,9 @@ def pcm_blocks(
     check_limits(clip, sound.channels, rate, began + sound.frames / rate)
     last_wanted = first_byte + frames_within(clip_span(clip), rate, size // frame_bytes, began)[1] * frame_bytes
     stated = stated_bytes(file, first_byte, sound.frames * frame_bytes)
-    last_byte, following = _find_end(file, first_byte, stated, last_wanted)
+    version = clip.location and clip.version()
+    searched = _searched(clip.location, version, began) if version else _Searched()
+    last_byte, following = _find_end(file, first_byte, stated, last_wanted, searched)
     if 0 < stated < last_byte - first_byte and _is_noise(file, first_byte + stated, _SAMPLE_BYTES[sound.subtype]):
         last_byte = first_byte + stated
         warnings.append(DAMAGED)
@@ -86,7 +99,9 @@ def pcm_blocks(
     return PartEnd(began + frames / rate, following if reaches_end else None)
 
 
-def _find_end(file: BinaryIO, first_byte: int, stated: int, last_wanted: int) -> tuple[int, int | None]:
+def _find_end(
+    file: BinaryIO, first_byte: int, stated: int, last_wanted: int, searched: _Searched
+) -> tuple[int, int | None]:
     """Where the samples end, and where another file starts. Nothing is searched for far beyond `last_wanted`."""
     size, stated_end = file.seek(0, os.SEEK_END), first_byte + max(0, stated)
     fits, following = first_byte < stated_end <= size, None
@@ -99,7 +114,10 @@ def _find_end(file: BinaryIO, first_byte: int, stated: int, last_wanted: int) ->
         if not unexplained:
             return stated_end, following
     # The stated length is wrong, so the samples run up to the next file, or to the metadata that ends this one.
-    following = find_file(file, first_byte, min(size, last_wanted + SLACK_BYTES), read_at(file, 0, 16)) or following
+    reach = min(size, last_wanted + SLACK_BYTES)
+    if found := find_file(file, max(first_byte, searched.stop), reach, read_at(file, 0, 16)):
+        following = found
+    searched.stop = max(searched.stop, found or reach)
     stop = following or size
     earliest = stop - (_TAG_BYTES if is_placeholder(stated) else COVER_ART_BYTES)
     return metadata_start(file, max(first_byte, earliest), stop), following

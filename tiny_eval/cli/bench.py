@@ -128,13 +128,14 @@ def scaling(
     clips: Annotated[int, Option(min=2, help="Files in the batch that measures throughput.")] = 600,
     minutes: Annotated[float, Option(min=1, help="The length of the longest file.")] = 60,
     rows: Annotated[int, Option(min=100, help="Rows in the run that measures memory.")] = 100_000,
+    repeats: Annotated[int, Option(min=1, help="Runs that each median is taken from; quick cases get more.")] = 5,
     out: Out = _OUT,
 ) -> None:
-    """Cost by format, length, interface and core count, each as a ratio."""
+    """Cost by format, length, command, form of input and core count, each as a ratio."""
     with needs_extra("bench"):
         from tiny_eval.bench.speed.scaling import run
 
-        raise Exit(run(model, clips, minutes, rows, out))
+        raise Exit(run(model, clips, minutes, rows, repeats, out))
 
 
 @app.command()

@@ -9,7 +9,6 @@ import numpy as np
 
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.audio.mel import log_mel
-from tiny_eval.audio.sampling import SampledStream
 from tiny_eval.audio.windows import WindowStream
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
@@ -78,6 +77,14 @@ def _powers(samples: Array, size: int) -> Array:
     return np.vecdot(blocks, blocks) / size
 
 
+def _stream(clip: Clip, front_end: FrontEnd) -> WindowStream:
+    if not clip.sample_seconds:
+        return WindowStream(clip, front_end)
+    from tiny_eval.audio.sampling import SampledStream
+
+    return SampledStream(clip, front_end)
+
+
 def encode(
     clip: Clip,
     front_end: FrontEnd,
@@ -87,7 +94,7 @@ def encode(
 ) -> Encoding:
     """`embed` maps a few windows' log-mel to their frames. `abandoned` says whether nobody awaits them any more."""
     _keep_window_buffers()
-    stream = (SampledStream if clip.sample_seconds else WindowStream)(clip, front_end)
+    stream = _stream(clip, front_end)
     with_onsets = with_onsets and front_end.level == "per_window"  # only students measure tempo
     for windows in stream.passes():
         rises = [np.zeros((0, ONSET_BANDS), np.float16)]
