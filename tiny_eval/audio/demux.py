@@ -127,7 +127,7 @@ class PacketReader:
         elapsed, tick, packet = 0.0, self._tick, None
         first_stamp, placed, is_warm = None, self._last_placed, seconds <= _EXCERPT_WARM_UP_SECONDS
         try:
-            if self._container.format.name.startswith("mov"):
+            if self._container.format.name.startswith(("mov", "mp3")):
                 elapsed = self._seek_by_index(seconds - 2 * _EXCERPT_WARM_UP_SECONDS)
             packets, self._put_back = chain(self._put_back, self._packets), []
             for following in packets:
@@ -159,7 +159,10 @@ class PacketReader:
         return stamped if math.isclose(stamped, seconds, rel_tol=_ROUNDING_DRIFT) else seconds
 
     def _seek_by_index(self, seconds: float) -> float:
-        """MP4 lists every packet with its time, so a seek is exact. Returns how far it went: `seconds` at most."""
+        """Returns how far it went: `seconds` at most.
+
+        Such a seek is exact. MP4 lists every packet with its time, and in an MP3 FFmpeg counts the frames on its way.
+        """
         self._put_back = self._put_back or list(islice(self._packets, 1))
         here = self._put_back[0].pts if self._put_back else None
         end = (self._track.start_time or 0) + (self._track.duration or 0)
