@@ -23,8 +23,9 @@ def rising(seconds, rate=RATE):
     return (0.5 * np.sin(2 * np.pi * (200 + 10 * times) * times)).astype(np.float32)
 
 
-def true_start(window):
-    return (np.abs(np.fft.rfft(window.samples[:RATE] * np.hanning(RATE))).argmax() - 200) / 20 - 0.5
+def true_time(second):
+    """When a second of that tone starts."""
+    return (np.abs(np.fft.rfft(second * np.hanning(RATE))).argmax() - 200) / 20 - 0.5
 
 
 def sampled(source, sample_seconds=20, front_end=FRONT_END, **span):
@@ -48,7 +49,9 @@ def assert_even(stream, windows, seconds=SECONDS, first=0):
     starts = [first + seconds / 4 - 5, first + seconds * 3 / 4 - 5]
     assert (stream.seconds, stream.sampled_seconds) == (pytest.approx(seconds, abs=0.4), 20)
     assert [window.start for window in windows] == pytest.approx(starts, abs=0.4)
-    assert list(map(true_start, windows)) == pytest.approx(starts, abs=0.4)
+    for window in windows:
+        assert len(window.samples) == 10 * RATE
+        assert true_time(window.samples[-RATE:]) == pytest.approx(window.end - 1, abs=0.16)
 
 
 MP3, AAC = "mp3 -compression_level 9", "-c:a aac -aac_coder fast"
@@ -60,7 +63,15 @@ MP3, AAC = "mp3 -compression_level 9", "-c:a aac -aac_coder fast"
     [
         *(pytest.param(MP3, marks=pytest.mark.lowest), f"piped {MP3} -q:a 5", "wav", "piped wav", "flac", "piped flac"),
         f"piped mp4 {AAC} -movflags empty_moov -frag_duration 2000000",
-        *(f"ipod {AAC}", f"adts {AAC}", f"matroska {AAC}", "ogg", "piped webm -compression_level 0", "asf", "wv"),
+        *(
+            f"ipod {AAC}",
+            f"adts {AAC}",
+            f"matroska {AAC} -ar 44100",
+            "ogg",
+            "piped webm -compression_level 0",
+            "asf",
+            "wv",
+        ),
     ],
 )
 def test_every_format_is_sampled_evenly_and_the_rest_is_not_decoded(wav, tmp_path, monkeypatch, encoding):

@@ -14,7 +14,7 @@ _WARM_UP_SECONDS = 3.0  # an MP3 frame may draw on 511 earlier bytes, and Opus's
 _BRIEF_WARM_UP_SECONDS = 0.5  # as exact for lossless codecs, and for MP3 from 32 kHz, whose frames are never tiny
 _EXCERPT_WARM_UP_SECONDS = 0.2  # an excerpt need not have exactly the samples that the whole file gives
 _LONGEST_VORBIS_FRAME = 4096  # samples
-_ROUNDING_DRIFT = 0.05  # the share by which Matroska's rounded lengths may be off
+_ROUNDING_SECONDS = 0.05  # a larger step in the time stamps is a join or an edit, and no audio
 _PACKETS_AT_ONCE = 20  # reading a few and then decoding them is faster than taking turns
 _FIRST_CHECKPOINT_SECONDS = 1.0  # past the packets that a codec's delay trims
 _CHECKPOINT_SECONDS = 5.0
@@ -124,39 +124,33 @@ class PacketReader:
         Unlike `fast_forward`, this believes every length that a packet states. So it works for any codec, but may be
         off by a few milliseconds.
         """
-        elapsed, tick, packet = 0.0, self._tick, None
-        first_stamp, placed, is_warm = None, self._last_placed, seconds <= _EXCERPT_WARM_UP_SECONDS
+        elapsed, tick, due = 0.0, self._tick, math.inf  # when the next packet should be stamped
+        last, placed, is_warm = self._last_decoded, self._last_placed, seconds <= _EXCERPT_WARM_UP_SECONDS
         try:
             if self._container.format.name.startswith(("mov", "mp3")):
                 elapsed = self._seek_by_index(seconds - 2 * _EXCERPT_WARM_UP_SECONDS)
             packets, self._put_back = chain(self._put_back, self._packets), []
-            for following in packets:
-                length = (following.duration or 0) * tick
+            for packet in packets:
+                length, stamp = (packet.duration or 0) * tick, due if packet.pts is None else packet.pts * tick
+                # Matroska rounds each length to a millisecond, which would add up to a few percent.
+                if abs(stamp - due) < _ROUNDING_SECONDS:
+                    elapsed += stamp - due
                 if elapsed + length > seconds:
-                    self._put_back = [following]
+                    self._put_back = [packet]
                     break
-                if not following.size:  # it only says that the track has ended
+                if not packet.size:  # it only says that the track has ended
                     continue
                 if not is_warm and elapsed + 2 * length > seconds - _EXCERPT_WARM_UP_SECONDS:
                     self._track.codec_context.flush_buffers()
                     is_warm = True
                 if is_warm or not length:
-                    length = _decoded_seconds(following) or length
-                if packet is None:
-                    first_stamp = following.pts
-                packet, elapsed = following, elapsed + length
-                placed = placed if packet.pos is None else packet
+                    length = _decoded_seconds(packet) or length
+                elapsed, due = elapsed + length, stamp + length
+                last, placed = packet, placed if packet.pos is None else packet
         except (av.FFmpegError, OSError):
             self.failed_at_end = True
-        self._last_decoded, self._last_placed = self._last_decoded if packet is None else packet, placed
-        return elapsed if packet is None else self._without_drift(elapsed, first_stamp, packet)
-
-    def _without_drift(self, seconds: float, first_stamp: int | None, last: av.Packet) -> float:
-        """Matroska rounds each packet's length to a millisecond, so that their sum is a few percent off."""
-        if "matroska" not in self._container.format.name or first_stamp is None or last.pts is None:
-            return seconds
-        stamped = (last.pts + (last.duration or 0) - first_stamp) * self._tick
-        return stamped if math.isclose(stamped, seconds, rel_tol=_ROUNDING_DRIFT) else seconds
+        self._last_decoded, self._last_placed = last, placed
+        return elapsed
 
     def _seek_by_index(self, seconds: float) -> float:
         """Returns how far it went: `seconds` at most.

@@ -55,9 +55,10 @@ class SampledStream(WindowStream):
         with closing(decode(self._clip, self.warnings, file, self._excerpts)) as decoded:
             for index, blocks in groupby(decoded, key=lambda block: block.excerpt):
                 samples = np.concatenate([np.zeros(0, np.float32), *to_mono(self._clip, blocks, self._front_end)])
-                # Rounding at two rates may leave it a sample short, which would cost it a frame.
-                if len(samples) >= size // 2:
-                    yield self._excerpts.spans[index][0], _resized(samples, size)
+                # Rounding may leave it a little short, which would cost it a step of the model. Damage may leave less.
+                if len(samples):
+                    is_complete = len(samples) > size - self._front_end.hop
+                    yield self._excerpts.spans[index][0], _resized(samples, size) if is_complete else samples
 
     def _sampled_windows(self, file: BinaryIO | None, level: Level, meter: LevelMeter | None) -> Iterator[Window]:
         """As in a whole clip, silence is dropped at both ends and heard in between."""
