@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class WindowScore:
+    """One window's figures. Times are seconds in the source."""
+
     start_time: float
     end_time: float
     score: float
@@ -15,12 +17,16 @@ class WindowScore:
 
 @dataclass(frozen=True)
 class LineMatch:
+    """How clearly one line of the lyrics is sung."""
+
     text: str
     match: float  # 0 to 1
 
 
 @dataclass(frozen=True)
 class SungLyrics:
+    """How clearly the lyrics are sung, in all and by line."""
+
     match: float
     lines: tuple[LineMatch, ...]
 
@@ -66,6 +72,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two clips' scores under one prompt."""
+
     a: Score
     b: Score
     preference_score: float  # the probability that people prefer A
@@ -77,12 +85,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Ranked:
+    """One candidate of a ranking."""
+
     index: int  # among the candidates given
     result: Score
 
 
 @dataclass(frozen=True)
 class PromptPart:
+    """One wish of a prompt, and whether the clip meets it."""
+
     text: str
     verdict: Literal["heard", "missing", "unsure"]  # of the wish: "no drums" is heard where there are none
 

@@ -22,6 +22,8 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
+    """A row that could not be scored."""
+
     sample_id: SampleId
     error: str
     fields: dict[str, Any] = field(default_factory=dict)
@@ -30,6 +32,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Request:
+    """One row's audio, and what it was asked to be."""
+
     sample_id: SampleId
     clips: tuple[Clip, ...]  # one, or sides A and B
     prompt: str = ""
@@ -56,6 +60,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Scored:
+    """A request with its results. It has no scores if the caller wanted none."""
+
     request: Request
     context: Context
     encodings: tuple[Encoding, ...]  # one for each of the request's clips

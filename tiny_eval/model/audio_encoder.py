@@ -18,7 +18,7 @@ from tiny_eval.model.tempo import ONSET_BANDS, onsets
 _SHORT_SECONDS = 3.0
 _PEAKS = 120
 POWER_SECONDS = 0.25
-_SECONDS_TOGETHER = 40.0  # a stage that runs a few times in a row finds its code and weights in the CPU's cache
+_SECONDS_TOGETHER = 30.0  # a stage that runs a few times in a row finds its code and weights in the CPU's cache
 
 
 @dataclass(frozen=True)
