@@ -18,8 +18,8 @@ from tiny_eval.export.parts import Parts
 from tiny_eval.export.preflight import check_destination
 from tiny_eval.export.student.model import Student
 from tiny_eval.export.training.run import TrainingRun
-from tiny_eval.io.atomic import atomic
 from tiny_eval.io.bundle_folder import GRAPH_FILES, HEAD_FILES
+from tiny_eval.io.staging import staging_folder
 from tiny_eval.io.terminal import say
 from tiny_eval.model import asr
 from tiny_eval.model.bundle import Bundle, Context
@@ -120,8 +120,7 @@ def finish(job: Job, folder: Path, step: Step) -> Manifest:
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder to build in, which replaces `out` if the block ends well and vanishes if it does not."""
-    with atomic(out) as new:
-        new.mkdir()
+    with staging_folder(out) as new:
         yield new
         for path in new.rglob("*"):  # some libraries write through private temporary files
             path.chmod(new.stat().st_mode & (0o777 if path.is_dir() else 0o666))

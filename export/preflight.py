@@ -21,6 +21,8 @@ REQUIREMENTS = {
     "onnx": ">=1.17",
     "onnxruntime": ">=1.22",
     "safetensors": ">=0.4.3",
+    "scipy": ">=1.13",
+    "scikit-learn": ">=1.5",
     "transformers": ">=4.57.1,<4.58",
     "pyyaml": ">=6",
     "resampy": ">=0.4.3",
@@ -40,7 +42,7 @@ def _installed_version(package: str) -> str | None:
 
 
 def check_packages(job: Job) -> None:
-    needed = ["torch", "onnx", "onnxruntime", "safetensors"]
+    needed = ["torch", "onnx", "onnxruntime", "safetensors", "scipy"] + ["scikit-learn"] * job.heads
     needed += ["transformers"] * bool(job.uses_cmi_rm or job.teacher == OPEN or job.lyrics)
     needed += ["pyyaml", "resampy"] * job.uses_cmi_rm + ["optimum-onnx"] * bool(job.lyrics)
     for package in needed:

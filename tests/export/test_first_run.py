@@ -127,6 +127,7 @@ def test_a_dry_run_prints_the_plan_without_the_weights(hub, arena, tmp_path, exp
         ("config", "attention_mode to 'CA'.*give the released config"),
         ("tensors", r"joint_transformer\.layers\.1.* is missing; check that config.yaml belongs"),
         ("version", r"needs transformers>=4\.57.*, not 5\.0\.0.*pip install"),
+        ("heads", r"needs scikit-learn>=1\.5, not 1\.0.*pip install"),
         ("disk", "has 10 MB free, and needs about .* choose another disk with"),
         ("out", r"cannot be written to \(Not a directory\); name another folder for --out"),
         ("missing audio", "all 9 rows name files that do not exist.*--root"),
@@ -141,9 +142,10 @@ def test_what_would_fail_later_fails_before_the_weights_are_fetched(
     job = {"size": "nano", "data": arena, "out": tmp_path / "bundle"}
     edits = {"config": (b"mode: SA", b"mode: CA"), "tensors": (b"joint_tf_depth: 1", b"joint_tf_depth: 2")}
     hub.files["config.yaml"] = hub.files["config.yaml"].replace(*edits.get(fault, (b"", b"")))
-    if fault == "version":
-        version = metadata.version
-        monkeypatch.setattr(metadata, "version", lambda name: "5.0.0" if name == "transformers" else version(name))
+    if fault in ("version", "heads"):
+        version, wrong = metadata.version, {"transformers": "5.0.0", "scikit-learn": "1.0"}
+        monkeypatch.setattr(metadata, "version", lambda name: wrong.get(name) or version(name))
+        job |= {"heads": True, "teacher": "nano"} if fault == "heads" else {}
     elif fault == "disk":
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**7))
     elif fault == "out":

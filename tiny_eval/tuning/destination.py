@@ -43,7 +43,7 @@ def _is_copied(path: Path) -> bool:
 
 def copy_parts(base: Path, folder: Path) -> None:
     """Without their permissions: an installed base may be read-only."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for path in filter(_is_copied, base.iterdir()):
         if path.is_dir():
             copy_parts(path, folder / path.name)
