@@ -1,11 +1,13 @@
 """The head: window vectors, a prompt, lyrics and a reference in; musicality, alignment and tags out."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tiny_eval.export.student.attributes import TRAITS, AttributeHead
+from tiny_eval.export.student.clip_head import ClipHead, Streams
 
 _VAGUENESS = 0.4  # a prompt whose vector is this short says little, and counts for little
 _LYRICS_MEANING = 0.1  # what words say about a song's style, beside what the prompt says
@@ -35,7 +37,10 @@ class Conditioning(NamedTuple):
 
 
 class Head(nn.Module):
-    """Alignment is the cosine between a clip's style and what was asked. `fusion` learns corrections."""
+    """Alignment is the cosine between a clip's style and what was asked.
+
+    A distilled student also has `fusion`, which corrects each window's scores, and `clip`, which corrects their mean.
+    """
 
     usual_prompts: Tensor
     usual_hubness: Tensor
@@ -53,6 +58,13 @@ class Head(nn.Module):
         self.fusion: nn.Sequential | None = None
         if fusion:
             self.add_fusion(fusion)
+        self.clip: ClipHead | None = None
+        self.register_load_state_dict_pre_hook(Head._make_room)
+
+    def _make_room(self, state: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+        """Weights that hold a clip head get one to be loaded into."""
+        if self.clip is None and f"{prefix}clip.projection" in state:
+            self.clip = ClipHead(self.attributes.linear.in_features, self.style.out_features)
 
     def add_fusion(self, width: int) -> None:
         inputs = self.attributes.linear.in_features + 5 * self.style.out_features + 1
@@ -66,6 +78,8 @@ class Head(nn.Module):
         self.score_offset.mul_(scale).add_(offset)
         if self.fusion:
             self.fusion.get_parameter("2.weight").mul_(scale[:, None])
+        if self.clip:
+            self.clip.rescale(scale, offset)
 
     def style_of(self, vectors: Tensor) -> Tensor:
         return self.style(self.attributes(vectors).traits)
@@ -119,4 +133,18 @@ class Head(nn.Module):
         scores = mean(self.score_windows(audio, mean(styles, audio_weights), conditioning), audio_weights)
         tags = self.tags(mean(predicted.traits, audio_weights)).sigmoid()
         others = mean(torch.cat([predicted.voice.sigmoid(), predicted.tempo.softmax(dim=-1)], dim=1), audio_weights)
-        return scores[0], self.score_windows(audio, styles, conditioning), torch.cat([tags, others], dim=1)[0]
+        window_scores = self.score_windows(audio, styles, conditioning)
+        if self.clip:
+            amounts = torch.ones_like(prompt[:, 0]), torch.ones_like(lyrics[:, 0]), reference_weights, audio_weights
+            streams = Streams(
+                padded(prompt).sum(dim=0, keepdim=True),
+                padded(lyrics).sum(dim=0, keepdim=True),
+                mean(padded(reference), padded(reference_weights)),
+                torch.stack([padded(amount).sum() for amount in amounts])[None],
+            )
+            shares = audio_weights[None] / audio_weights.sum()
+            both = self.clip(
+                torch.cat([scores, window_scores]), torch.cat([shares @ audio, audio]), audio, shares, streams
+            )
+            scores, window_scores = both[:1], both[1:]
+        return scores[0], window_scores, torch.cat([tags, others], dim=1)[0]

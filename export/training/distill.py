@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 import torch
 
-from tiny_eval.export.cache import Labels
 from tiny_eval.export.data.splits import require_enough
 from tiny_eval.export.hardware import best_device, fast_dtype
 from tiny_eval.export.training import calibration, finetune
 from tiny_eval.export.training.distill_checks import HeldOutLabels
+from tiny_eval.export.training.distill_clips import STEPS_PER_ENCODER_STEP, ClipFitter, Label, Shift
 from tiny_eval.export.training.distill_labels import (
     CONTEXTS,
     NO_PROMPT,
@@ -23,6 +23,7 @@ from tiny_eval.export.training.distill_labels import (
     extra_contexts,
     usable_segments,
 )
+from tiny_eval.export.training.distill_mixtures import Mixer, Mixture
 from tiny_eval.export.training.finetune import FineTuner, LabelledClip, Query
 from tiny_eval.export.training.run import MAX_CHECKED_CLIPS, Schedule, TrainingRun, reference_sample
 from tiny_eval.io.terminal import say, track
@@ -54,13 +55,37 @@ def _load_teacher(run: TrainingRun) -> Bundle:
     return parts.as_bundle(best_device(), fast_dtype(best_device()))
 
 
-def _example(run: TrainingRun, segment: Segment, conditions: list[Condition], labels: Sequence[Labels]) -> LabelledClip:
-    queries = [
-        Query(run.windows(segment.clip), prompt, lyrics, run.windows(reference.clip) if reference else ())
-        for prompt, lyrics, reference in conditions
-    ]
-    scores, audio, prompts = (torch.tensor(np.array([v[key] for v in labels])) for key in ("scores", "audio", "prompt"))
-    return LabelledClip(queries, scores, audio[0], prompts)
+def _label(
+    run: TrainingRun, segments: Sequence[Segment], conditions: Conditions, label: TeacherLabeller, extra: int
+) -> tuple[list[LabelledClip], list[Label]]:
+    """Each segment with its labels that are of the audio as it is; and all labels, with `extra` for each segment."""
+
+    def query(segment: Segment, condition: Condition) -> Query:
+        prompt, lyrics, reference = condition
+        return Query(run.windows(segment.clip), prompt, lyrics, run.windows(reference.clip) if reference else ())
+
+    examples, labels, mix = [], [], Mixer(conditions, label)
+    for segment in track(segments, "Labelling", len(segments)):
+        rows = [Mixture(one, Shift(), Shift(), label(segment, one)) for one in conditions(segment, extra)]
+        audio, unshifted = rows[0].labels["audio"], slice(len(rows))
+        rows += mix(segment, rows[0].condition, audio, CONTEXTS + extra - len(rows))
+        queries = [query(segment, row.condition) for row in rows]
+        scores, prompts = (torch.tensor(np.array([row.labels[key] for row in rows])) for key in ("scores", "prompt"))
+        examples.append(LabelledClip(queries[unshifted], scores[unshifted], torch.tensor(audio), prompts[unshifted]))
+        labels += map(Label, queries, scores, prompts, (r.shift for r in rows), (r.reference_shift for r in rows))
+    return examples, labels
+
+
+def _fit(run: TrainingRun, examples: Sequence[LabelledClip], labels: Sequence[Label], steps: int) -> FineTuner:
+    """First the whole student, on crops. Then the clip head, on whole clips."""
+    tuner = FineTuner(run.student, run.windows, finetune.FROM_TEACHER)
+    finetune.fit_teacher_scores(tuner, examples, NO_PROMPT, steps, run.checkpoint("distill", steps))
+    vectors = calibration.window_vectors(run.student.audio, run.mels, range(len(run.mels.lengths)))
+    fitter = ClipFitter(run.student, vectors, run.windows.seconds, [example.queries[0].windows for example in examples])
+    steps *= STEPS_PER_ENCODER_STEP
+    embeddings = torch.stack([example.audio_embedding for example in examples])
+    fitter.fit(labels, embeddings, steps, run.checkpoint("whole clips", steps))
+    return tuner
 
 
 def distill(run: TrainingRun) -> None:
@@ -72,20 +97,17 @@ def distill(run: TrainingRun) -> None:
     teacher, initial = _load_teacher(run), Bundle.load(run.job.start)
     conditions, label = Conditions(training, initial), TeacherLabeller(teacher)
     say(f"Labelling {len(training) + len(held_out[:MAX_CHECKED_CLIPS])} clips and pieces with {teacher.manifest.name}.")
-    examples, extra = [], extra_contexts(len(training))
-    for segment in track(training, "Labelling", len(training)):
-        chosen = conditions(segment, extra)
-        examples.append(_example(run, segment, chosen, [label(segment, condition) for condition in chosen]))
+    extra = extra_contexts(len(training), 1 if run.job.limit else run.job.epochs)
+    examples, labels = _label(run, training, conditions, label, extra)
     validation = HeldOutLabels(held_out[:MAX_CHECKED_CLIPS], conditions, label)
     taught = teacher.manifest
     del teacher, label  # CMI-RM's 3 GB are not needed for training
 
     steps = SCHEDULE.steps(len(examples), run.job)
-    tuner = FineTuner(run.student, run.mels, finetune.FROM_TEACHER)
-    finetune.fit_teacher_scores(tuner, examples, NO_PROMPT, steps, run.checkpoint("distill", steps))
+    tuner = _fit(run, examples, labels, steps)
     wholes = [(example, segment) for example, segment in zip(examples, training, strict=True) if segment.whole is None]
     sample = reference_sample(wholes)
-    outputs = calibration.query_scores(run.student, run.mels, [example.queries[0] for example, _ in sample])
+    outputs = tuner.scores([example.queries[0] for example, _ in sample])
     run.reference = [segment.recording for _, segment in sample]
     licences = _LICENCE_JOINER.join([taught.licence, run.manifest.licence]).split(_LICENCE_JOINER)
     run.manifest = replace(

@@ -1,5 +1,6 @@
 """Have a bundle, or CMI-RM in torch, score clips under matching and mismatched prompts, lyrics and references."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -20,12 +21,15 @@ from tiny_eval.model.audio_encoder import Encoding
 from tiny_eval.model.bundle import Bundle, Context
 from tiny_eval.model.describe import describe
 from tiny_eval.model.fingerprint import digest
+from tiny_eval.model.session import Array
 
 WHOLE_SECONDS = 120  # the most that CMI-RM hears
 PIECE_SECONDS = 30  # it encodes this much at a time, so a whole clip's pieces cost no more encoding
 CONTEXTS = 6
 NO_PROMPT = 1  # the position among them of the one with no prompt, lyrics or reference
-_MOST_EXTRA_CONTEXTS = 18
+_MOST_EXTRA_CONTEXTS = 120
+_MOST_UNSHIFTED_CONTEXTS = 18  # of those; the rest come from distill_mixtures.py
+_EXTRA_CONTEXTS_PER_EPOCH = 2  # a short run could not learn from more
 _EXTRA_LABELS = 20_000  # in all
 _SPARE_PROMPTS = 64
 _SPARE_REFERENCES = 8
@@ -52,6 +56,17 @@ class Condition(NamedTuple):
     prompt: str = ""
     lyrics: str = ""
     reference: Segment | None = None
+
+
+class Move(NamedTuple):
+    """What is added to each of the teacher's frames of a clip."""
+
+    name: str  # for the label cache
+    vector: Array
+
+
+def _moved(encoding: Encoding, move: Move) -> Encoding:
+    return replace(encoding, frames=[frames + move.vector for frames in encoding.frames])
 
 
 def segments(recording: Recording) -> Iterator[Segment]:
@@ -91,9 +106,10 @@ def stable_sample(choices: Sequence[str], key: str, count: int = 1) -> list[str]
     return sorted(set(choices), key=lambda choice: digest(key, choice))[:count]
 
 
-def extra_contexts(segments: int) -> int:
+def extra_contexts(segments: int, epochs: float | None = None) -> int:
     """A context costs a fraction of an encoding, and on little data more of them teach alignment far better."""
-    return min(_MOST_EXTRA_CONTEXTS, _EXTRA_LABELS // max(1, segments))
+    useful = math.inf if epochs is None else _EXTRA_CONTEXTS_PER_EPOCH * epochs
+    return int(min(_MOST_EXTRA_CONTEXTS, _EXTRA_LABELS // max(1, segments), useful))
 
 
 def _first_piece(recording: Recording) -> Segment:
@@ -108,11 +124,12 @@ class Conditions:
         self._captioner = captioner
         recordings = [segment.recording for segment in training]
         composed = [lexicon.compose(np.random.default_rng(seed), 1.0).text for seed in range(_SPARE_PROMPTS // 4)]
-        self._prompts = stable_sample([*(r.prompt for r in recordings if r.prompt), *composed], "", _SPARE_PROMPTS)
-        self._lyrics = stable_sample([*_SPARE_LYRICS, *(r.lyrics for r in recordings if r.lyrics)], "", 8)
+        self.spare_prompts = stable_sample([*(r.prompt for r in recordings if r.prompt), *composed], "", _SPARE_PROMPTS)
+        self.spare_lyrics = stable_sample([*_SPARE_LYRICS, *(r.lyrics for r in recordings if r.lyrics)], "", 8)
         wholes = {segment.whole for segment in training}
         short = {segment.content: segment for segment in training if segment not in wholes}
         self._references = {key: short[key] for key in stable_sample(list(short), "", _SPARE_REFERENCES)}
+        self.spare_references = list(self._references.values())
         self._given_references: dict[Clip, Segment | None] = {}
 
     def _given_reference(self, recording: Recording) -> Segment | None:
@@ -127,27 +144,31 @@ class Conditions:
         return self._given_references[clip]
 
     def _mixed(self, prompt: str, key: str, index: int) -> Condition:
-        """A third have the clip's own prompt, half have lyrics, and two in five a reference."""
+        """A third have the clip's own prompt, half have lyrics, and two in five a reference.
+
+        The other prompts recur from clip to clip, which lets training tell their effect from the audio's.
+        """
         key = f"{key}{index}"
         return Condition(
-            stable_sample(self._prompts, key)[0] if index % 3 else prompt,
-            stable_sample(self._lyrics, key)[0] if index % 2 else "",
+            stable_sample(self.spare_prompts, key)[0] if index % 3 else prompt,
+            stable_sample(self.spare_lyrics, key)[0] if index % 2 else "",
             self._references[stable_sample(list(self._references), key)[0]] if index % 5 < 2 else None,
         )
 
     def __call__(self, segment: Segment, extra: int = 0) -> list[Condition]:
+        """The six contexts, and then the first of the `extra` ones."""
         recording, key = segment.recording, segment.content
         prompt = recording.prompt or describe(self._captioner, self._captioner.encode(segment.clip)).caption
         given = self._given_reference(recording)
-        wrong_prompt, another_prompt = stable_sample(self._prompts, key, 2)
+        wrong_prompt, another_prompt = stable_sample(self.spare_prompts, key, 2)
         return [
             Condition(prompt, recording.lyrics, given),
             Condition(),
             Condition(wrong_prompt, recording.lyrics),
-            Condition(prompt, stable_sample(self._lyrics, key)[0]),
+            Condition(prompt, stable_sample(self.spare_lyrics, key)[0]),
             Condition(prompt, "", self._references[stable_sample(list(self._references), key)[0]]),
             Condition(another_prompt, "", given or segment),
-            *(self._mixed(prompt, key, index) for index in range(extra)),
+            *(self._mixed(prompt, key, index) for index in range(min(extra, _MOST_UNSHIFTED_CONTEXTS))),
         ]
 
 
@@ -166,12 +187,14 @@ class TeacherLabeller:
         per_window = {name: getattr(whole, name)[one] for name in ("frames", "spans", "weights", "peaks", "powers")}
         return replace(whole, seconds=float(whole.weights[one].sum()), **per_window)
 
-    def _compute(self, segment: Segment, condition: Condition) -> Labels:
+    def _compute(self, segment: Segment, condition: Condition, moves: Sequence[Move]) -> Labels:
         teacher, encoding = self._teacher, self._encode(segment)
         reference = None
         if other := condition.reference:
             # Another clip's piece is encoded by itself, since the rest of that clip is not wanted now.
             reference = encoding if other == segment else self._encode_clip(other.clip)
+        if moves:
+            encoding, reference = _moved(encoding, moves[0]), reference and _moved(reference, moves[1])
         score = teacher.score_encoding(encoding, Context(condition.prompt, condition.lyrics, reference))
         words = teacher.text.prompt(condition.prompt)[0]
         return {
@@ -181,10 +204,11 @@ class TeacherLabeller:
             "prompt": words.sum(axis=0) / max(1, len(words)),
         }
 
-    def __call__(self, segment: Segment, condition: Condition) -> Labels:
+    def __call__(self, segment: Segment, condition: Condition, moves: Sequence[Move] = ()) -> Labels:
+        """`moves`, if any, are for the segment and for the reference."""
         prompt, lyrics, reference = condition
-        key = digest(segment.content, prompt, lyrics, reference.content if reference else "")
-        return self._cache.fetch(self._teacher.manifest.label, key, lambda: self._compute(segment, condition))
+        key = digest(segment.content, prompt, lyrics, reference.content if reference else "", *(m.name for m in moves))
+        return self._cache.fetch(self._teacher.manifest.label, key, lambda: self._compute(segment, condition, moves))
 
     def overall(self, labels: Labels) -> float:
         """A label of format 1 has no `score`. Its teacher's was a weighted sum."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +14,11 @@ from tiny_eval.audio.windows import WindowStream
 from tiny_eval.clip import Clip
 from tiny_eval.export.data.mel_store import MelStore
 from tiny_eval.export.hardware import best_device, mixed_precision
-from tiny_eval.export.student.head import Conditioning, normalize, pool_tokens
+from tiny_eval.export.student.head import pool_tokens
 from tiny_eval.export.student.model import Student
-from tiny_eval.export.student.text_encoder import padded_tokens
 from tiny_eval.export.trainer import fit
-from tiny_eval.model.text_encoder import sung_lines
+from tiny_eval.export.training.batches import BatchScorer, Windows
+from tiny_eval.model.session import Array
 
 CLIPS_PER_BATCH = 24
 _FUSION_WIDTH = 64
@@ -62,10 +61,24 @@ class Judgement:
     scale: str = ""  # ratings on one scale are comparable
 
 
-def window_store(mels: MelStore) -> Callable[[Clip], tuple[int, ...]]:
-    """A function that stores a clip's windows once and gives their indices."""
-    front_end = replace(mels.front_end, max_seconds=240.0)
-    return lru_cache(None)(lambda clip: tuple(mels.add(window.samples) for window in WindowStream(clip, front_end)))
+class WindowStore:
+    """Stores a clip's windows once, and gives their indices."""
+
+    def __init__(self, mels: MelStore) -> None:
+        self.mels = mels
+        self.seconds: dict[int, float] = {}  # of each window, those that no earlier one covered
+        self._clips: dict[Clip, tuple[int, ...]] = {}
+
+    def __call__(self, clip: Clip) -> tuple[int, ...]:
+        if clip not in self._clips:
+            stream = WindowStream(clip, replace(self.mels.front_end, max_seconds=240.0))
+            added = {self.mels.add(window.samples): window.fresh_seconds for window in stream}
+            self.seconds |= added
+            self._clips[clip] = tuple(added)
+        return self._clips[clip]
+
+
+window_store = WindowStore
 
 
 @dataclass(frozen=True)
@@ -82,12 +95,12 @@ FROM_PEOPLE = Settings(crop_frames=320, encoder_share=0.05)
 class FineTuner:
     """Scores queries from random crops, one for each 30 s of a clip, which average to the whole clip over training."""
 
-    def __init__(self, student: Student, mels: MelStore, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, student: Student, windows: WindowStore, settings: Settings) -> None:
+        self._settings, self._scorer, self._seconds = settings, BatchScorer(student), windows.seconds
         if student.head.fusion is None:
             student.head.add_fusion(_FUSION_WIDTH)
         # Batch norms keep their statistics: a little data would only unsettle them.
-        self.student, self._mels, self.device = student.to(best_device()).eval(), mels, best_device()
+        self.student, self._mels, self.device = student.to(best_device()).eval(), windows.mels, best_device()
 
     def _vectors(self, windows: list[int], rng: Generator) -> Tensor:
         """[len(windows), width], each from a random crop."""
@@ -102,43 +115,38 @@ class FineTuner:
                 vectors[rows] = self.student.audio(mel.to(self.device))[0][:, 0]
         return vectors
 
-    def _text_vectors(self, texts: list[str]) -> Tensor:
-        distinct = list(dict.fromkeys(texts))
-        tokens = padded_tokens(self.student.tokenizer, distinct).to(self.device)
-        return pool_tokens(self.student.text.batch(tokens))[[distinct.index(text) for text in texts]]
-
-    def _crop_vectors(self, clips: list[tuple[int, ...]], rng: Generator) -> list[Tensor]:
-        """[crops, width] for each clip, with its crops spread evenly over it."""
-        counts = [min(_MOST_CROPS, -(-len(clip) // _WINDOWS_PER_CROP)) for clip in clips]
-        parts = [part for clip, count in zip(clips, counts, strict=True) for part in np.array_split(clip, count)]
-        return list(self._vectors([int(rng.choice(part)) for part in parts], rng).split(counts)) if clips else []
+    def _crops(self, clips: list[tuple[int, ...]], rng: Generator) -> dict[tuple[int, ...], tuple[Tensor, list[float]]]:
+        """For each clip, the vectors of crops that are spread evenly over it, and the seconds that each stands for."""
+        parts = [np.array_split(clip, min(_MOST_CROPS, -(-len(clip) // _WINDOWS_PER_CROP))) for clip in clips]
+        vectors = self._vectors([int(rng.choice(part)) for clip in parts for part in clip], rng)
+        seconds = [[sum(self._seconds[window] for window in part) for part in clip] for clip in parts]
+        return (
+            dict(zip(clips, zip(vectors.split(list(map(len, parts))), seconds, strict=True), strict=True))
+            if clips
+            else {}
+        )
 
     def __call__(self, queries: Sequence[Query], rng: Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Scores [n, 2], and each query's mean audio vector and its prompt's vector."""
-        head = self.student.head
-        clips = list(dict.fromkeys(query.windows for query in queries))
-        crops = dict(zip(clips, self._crop_vectors(clips, rng), strict=True))
+        crops = self._crops(list(dict.fromkeys(query.windows for query in queries)), rng)
         # A reference that is also among the clips is encoded only once.
         others = list(dict.fromkeys(q.reference for q in queries if q.reference and q.reference not in crops))
         with torch.no_grad():
-            references = dict(zip(others, self._crop_vectors(others, rng), strict=True)) | crops
-            styles = {clip: normalize(head.style_of(vectors).mean(dim=0)) for clip, vectors in references.items()}
-            styles[()] = torch.zeros_like(styles[clips[0]])
-        lyrics = [" ".join(sung_lines(query.lyrics)) for query in queries]
-        conditioning = Conditioning(
-            self._text_vectors([query.prompt for query in queries]),
-            self._text_vectors(lyrics),
-            torch.tensor([[float(bool(text))] for text in lyrics], device=self.device),
-            torch.stack([styles[query.reference] for query in queries]),
-        )
-        # The head takes a row for each crop of each query. `owners` [rows, queries] says whose each row is.
-        vectors = torch.cat([crops[query.windows] for query in queries])
-        counts = torch.tensor([len(crops[query.windows]) for query in queries])
-        owners = torch.eye(len(queries)).repeat_interleave(counts, dim=0).to(self.device)
-        means = (owners / owners.sum(dim=0)).T
-        style = owners @ (means @ head.style_of(vectors))
-        scores = head.score_windows(vectors, style, Conditioning(*(owners @ part for part in conditioning)))
-        return means @ scores, means @ vectors, conditioning.prompt
+            crops |= self._crops(others, rng)
+        crops[()] = crops[queries[0].windows][0][:0], []
+
+        def windows(clips: list[tuple[int, ...]]) -> Windows:
+            return Windows.of(torch.cat([crops[clip][0] for clip in clips]), [crops[clip][1] for clip in clips])
+
+        clips, references = windows([q.windows for q in queries]), windows([q.reference for q in queries])
+        scores, streams = self._scorer(clips, references, [q.prompt for q in queries], [q.lyrics for q in queries])
+        return scores, clips.shares @ clips.vectors, pool_tokens(streams.prompt[:, None])
+
+    @torch.no_grad()
+    def scores(self, queries: Sequence[Query]) -> Array:
+        """[len(queries), 2], for any number of them."""
+        rng, firsts = np.random.default_rng(0), range(0, len(queries), CLIPS_PER_BATCH)
+        return torch.cat([self(queries[first : first + CLIPS_PER_BATCH], rng)[0] for first in firsts]).cpu().numpy()
 
     def tune(
         self,
@@ -155,7 +163,7 @@ class FineTuner:
         fit(title, model, loss, steps, 3e-3, checkpoint, slow=pretrained, slow_share=self._settings.encoder_share)
 
 
-def _standardised(values: Tensor) -> Tensor:
+def standardised(values: Tensor) -> Tensor:
     centred = values - values.mean(dim=0)
     return centred / (centred.square().mean().sqrt() + 1e-6)
 
@@ -166,8 +174,8 @@ def fit_teacher_scores(
     """Each example's query at position `no_prompt` is empty. Its musicality is a target of its own."""
     student, device = tuner.student, tuner.device
     scores = torch.stack([example.scores for example in examples]).to(device)  # [examples, contexts, 2]
-    audio = _standardised(torch.stack([example.audio_embedding for example in examples])).to(device)
-    prompts = _standardised(torch.cat([example.prompt_embeddings for example in examples])).unflatten(
+    audio = standardised(torch.stack([example.audio_embedding for example in examples])).to(device)
+    prompts = standardised(torch.cat([example.prompt_embeddings for example in examples])).unflatten(
         0, scores.shape[:2]
     )
     centre, spread = scores.mean(dim=(0, 1)), scores.std(dim=(0, 1)) + 1e-3

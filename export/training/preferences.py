@@ -57,11 +57,11 @@ def train_on_preferences(run: TrainingRun) -> None:
     # The heads that the finished bundle will have lie in the folder of the student that this one started from.
     before = _gaps(replace(untrained, folder=run.job.start or untrained.folder), pairs, asked)
     steps = SCHEDULE.steps(len(training), run.job)
-    tuner = FineTuner(run.student, run.mels, finetune.FROM_PEOPLE)
+    tuner = FineTuner(run.student, run.windows, finetune.FROM_PEOPLE)
     finetune.fit_judgements(tuner, training, steps, run.checkpoint("preferences", steps))
     sample = reference_sample(list(dict.fromkeys(query for judgement in training for query in judgement.queries)))
     run.reference = [asked[query] for query in sample]
-    limited = calibration.with_limits(run.manifest.calibration, calibration.query_scores(run.student, run.mels, sample))
+    limited = calibration.with_limits(run.manifest.calibration, tuner.scores(sample))
     run.findings.append(f"{len(training):,} votes and ratings from the data, trained on for {steps:,} steps.")
 
     def fit_slope(bundle: Bundle) -> Calibration:

@@ -21,6 +21,10 @@ def newest_label(cache):
 
 
 def test_a_whole_distillation_follows_the_teacher_better_and_reuses_its_labels(mini, tmp_path, cache, export):
+    from tiny_eval.export.data.dataset import read_training_data
+    from tiny_eval.export.job import Job
+    from tiny_eval.export.training.stages import train
+
     kinds = ["noise", "lost_bandwidth", "clipping"]
     for seed in range(48):
         samples = damage.damaged(
@@ -32,7 +36,7 @@ def test_a_whole_distillation_follows_the_teacher_better_and_reuses_its_labels(m
         [{"audio": f"{seed}.wav", "prompt": synth.PROMPTS[seed % 2]} for seed in range(48)] + [{"audio": "gone.wav"}],
     )
     job = {"size": "nano", "teacher": str(mini), "data": data, "out": (bundle := tmp_path / "bundle")}
-    said = export(**job, epochs=50)
+    said = export(**job, epochs=20)
     assert "Left out: " in said
     after_m, after_a, before_m, before_a = map(float, re.findall(r"(?:musicality|alignment) (-?\d\.\d+)", said))
     assert min(after_m, after_a) > 0.6
@@ -46,7 +50,7 @@ def test_a_whole_distillation_follows_the_teacher_better_and_reuses_its_labels(m
     assert float(re.search(r"With an empty prompt, .* SRCC is (\S+)", card)[1]) > 0.6
 
     labelled = newest_label(cache)
-    export(**job, epochs=1)
+    train(Job(**job, epochs=1), read_training_data(data, None).on_disk(None))
     assert newest_label(cache) == labelled
 
 
@@ -72,7 +76,7 @@ def test_a_run_stopped_in_each_stage_labels_nothing_twice_and_gives_its_seeds_bu
     mini, tunes, tmp_path, monkeypatch, export
 ):
     from tiny_eval.export import assemble, cache, trainer
-    from tiny_eval.export.training import finetune
+    from tiny_eval.export.training import distill_clips, finetune
 
     rows = [{"audio_a": a, "audio_b": b, "preference": "A"} for a, b in zip(tunes[:8:2], tunes[1:8:2], strict=True)]
     job = {"size": "nano", "teacher": str(mini), "data": write_rows(tmp_path / "votes.jsonl", rows), "epochs": 4}
@@ -96,10 +100,12 @@ def test_a_run_stopped_in_each_stage_labels_nothing_twice_and_gives_its_seeds_bu
 
     stopped(cache.LabelCache, "put", 15)
     stopped(finetune.FineTuner, "__call__", 3)  # two steps into learning from the teacher
-    stopped(finetune.FineTuner, "__call__", 5)  # and into learning from people
+    stopped(distill_clips.ClipFitter, "predict", 3)  # into learning whole clips
+    stopped(finetune.FineTuner, "__call__", 4)  # and into learning from people
     stopped(assemble, "write_graphs", 0)
     said = export(**job, seed=7, out=tmp_path / "resumed")
     assert said.count("resuming at step 4 of 4") == 2
+    assert "Learning whole clips: resuming at step 20 of 20" in said
     assert newest_label(tmp_path / "cache") == newest_label(tmp_path / "unbroken cache")
     assert list((tmp_path / "cache" / "runs").iterdir()) == []
 
@@ -114,7 +120,7 @@ def test_votes_overrule_a_bundle_teacher_and_calibrate_the_probability(tunes, tm
     rows = [{"audio_a": a, "audio_b": b, "choice": "A"} for a, b in zip(tunes[0::2], tunes[1::2], strict=True)]
     rows += [{"audio": path, "musicality": 5 - 4 * (index % 2)} for index, path in enumerate(tunes[:8])]
     bundle, data = tmp_path / "bundle", write_rows(tmp_path / "votes.jsonl", rows)
-    export(size="nano", int8=False, teacher="small", data=data, columns={"preference": "choice"}, epochs=30, out=bundle)
+    export(size="nano", int8=False, teacher="small", data=data, columns={"preference": "choice"}, epochs=10, out=bundle)
     tuned = Scorer(bundle)
     assert "held-out human comparisons" in tuned.manifest.calibration.method
     for seed in (100, 102, 104):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -104,6 +105,14 @@ def _parts(config: Config, tensors: dict[str, Tensor], tokenizer: Tokenizer, ide
     return Parts(audio, text, head, tokenizer, replace(manifest, fingerprint=identity))
 
 
+@lru_cache(2)
+def _tokenizer(path: Path) -> Tokenizer:
+    """XLM-R's takes a second to read, and both the plan and the run need it."""
+    tokenizer = load_tokenizer(path)
+    tokenizer.enable_truncation(512)
+    return tokenizer
+
+
 @contextmanager
 def _reading(place: object) -> Iterator[None]:
     try:
@@ -130,8 +139,7 @@ class Checkpoint:
         return self.weights.parent if self.weights else hub.CMI_RM.name
 
     def _parts(self, tensors: dict[str, Tensor], identity: str) -> Parts:
-        tokenizer = load_tokenizer(self.tokenizer or hub.CMI_RM_TOKENIZER.download(TOKENIZER_FILE))
-        tokenizer.enable_truncation(512)
+        tokenizer = _tokenizer(self.tokenizer or hub.CMI_RM_TOKENIZER.download(TOKENIZER_FILE))
         with _reading(self._place):
             return _parts(self.config, tensors, tokenizer, identity)
 
