@@ -117,6 +117,22 @@ def test_tuning_in_place_keeps_the_taste_and_every_part(call, votes, songs):
     assert Manifest.load(mine).taste is None
 
 
+def test_what_a_killed_run_was_building_is_removed_and_a_live_runs_is_not(call, votes, songs):
+    """`export` builds its bundles in the same way."""
+    program = (
+        "import pathlib, sys; from tiny_eval.io.staging import staging_folder\n"
+        "with staging_folder(pathlib.Path('other')): print(flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], env=ENVIRONMENT, **pipes) as builder:
+        builder.stdout.readline()
+        call("tune", indifferent(songs), "--out", "mine")
+        assert len(list(Path().glob(".tiny-eval-*/new"))) == 1
+        builder.kill()
+    call("tune", "ties.jsonl", "--out", "mine")
+    assert list(Path().glob(".tiny-eval-*")) == []
+
+
 def test_a_voter_who_likes_noise_cannot_make_it_win(call, votes, songs):
     rng, rows = np.random.default_rng(0), parse(votes.read_text(encoding="utf-8"))
     for number in range(SONGS):

@@ -14,6 +14,7 @@ from tiny_eval.results import ScoreParts
 from tiny_eval.tuning.bradley_terry import fit_ridge, fit_slope, log_loss, log_marginal_likelihood
 from tiny_eval.tuning.fit import fit_taste
 from tiny_eval.tuning.pairs import JudgedClips, Pairs, choose_folds, from_ratings
+from tiny_eval.tuning.traits import Traits
 
 CALIBRATION = Calibration(1, 0.2, 1.3, "", percentiles={"1": -4.0, "10": -2.0, "50": 0.0, "90": 1.0})
 
@@ -74,6 +75,26 @@ def test_sixty_votes_teach_a_taste_and_keep_the_scale():
     assert abs(scores.mean() - clips.scores.mean()) < 0.1
     assert scores.std() < 2
     assert (scores < fit.calibration.percentiles["90"]).sum() == (clips.scores < 1).sum()
+
+
+def test_a_taste_for_a_named_trait_is_learned_from_fewer_votes():
+    """The trait is faint in the embedding, so a ridge alone looks elsewhere first."""
+    clips = clips_of(120, 0)
+    votes, traits = (
+        votes_of(clips.embeddings[:, 15]),
+        Traits(clips.embeddings[:, 4:], np.full(20, 0.05), clips.embeddings[:, :2]),
+    )
+    without, with_traits = (fit_taste(replace(clips, traits=given), votes, CALIBRATION) for given in (None, traits))
+    assert accuracy(with_traits.taste, lambda embeddings: embeddings[:, 15]) > 0.85
+    assert without.taste is None or accuracy(without.taste, lambda embeddings: embeddings[:, 15]) < 0.7
+
+
+def test_votes_that_agree_order_their_own_takes_even_if_they_say_nothing_of_others():
+    clips, (first, second) = replace(clips_of(12, 1), embeddings=np.eye(12, dtype=np.float32)), np.triu_indices(12, 1)
+    pairs = Pairs(first, second, np.ones(len(first)))
+    fit = fit_taste(replace(clips, topics=[None] * 12), pairs, CALIBRATION)
+    assert fit.after.value <= fit.before.value
+    assert (pairs.gaps(clips.scores_with(fit.taste, clips.files)) > 0).mean() > 0.85
 
 
 def test_many_votes_on_a_dozen_takes_put_them_in_order():

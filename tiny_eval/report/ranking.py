@@ -74,7 +74,7 @@ def _within_limit(groups: Mapping[str, Sequence[Scored]]) -> dict[str, Sequence[
 
 
 def _points(takes: Sequence[Scored]) -> list[list[float] | None]:
-    """The leading principal components of the standardised embeddings, with a mean square length of 1.
+    """The leading principal components of the embeddings, with a mean square length of 1.
 
     `tune` learns a linear function of the embedding, so these say what a vote would tell it. Silence has none.
     """
@@ -82,8 +82,9 @@ def _points(takes: Sequence[Scored]) -> list[list[float] | None]:
     points: list[list[float] | None] = [None] * len(takes)
     if audible:
         embeddings = np.stack([takes[index].encodings[0].embedding for index in audible]).astype(float)
-        standard = (embeddings - embeddings.mean(axis=0)) / (embeddings.std(axis=0) + 1e-6)
-        axes = np.linalg.svd(standard, full_matrices=False).Vh[:_DIMENSIONS]
-        for index, point in zip(audible, standard @ axes.T / np.sqrt(standard.shape[1]), strict=True):
+        centred = embeddings - embeddings.mean(axis=0)
+        axes = np.linalg.svd(centred, full_matrices=False).Vh[:_DIMENSIONS]
+        scale = np.sqrt(centred.var(axis=0).sum()) + 1e-6  # one for all dimensions, as in `tune`
+        for index, point in zip(audible, centred @ axes.T / scale, strict=True):
             points[index] = point.round(3).tolist()
     return points

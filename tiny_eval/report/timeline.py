@@ -34,7 +34,8 @@ def timeline_data(encoding: Encoding, score: Score, start_time: float) -> dict[s
     ]
     if weak := _weak_passage(encoding, score.windows, power):
         marks.append({"kind": "weak", "span": span(weak.start_time, weak.end_time)})
-    if score.parts.silence < 0 and encoding.spans:
+    # Around excerpts lies sound that was not heard, as well as any silence.
+    if score.parts.silence < 0 and encoding.spans and encoding.sampled_seconds is None:
         silences = (start_time, encoding.spans[0][0]), (encoding.spans[-1][1], start_time + score.seconds)
         marks += [{"kind": "silence", "span": span(start, end)} for start, end in silences if end - start >= 1]
     return {

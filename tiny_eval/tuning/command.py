@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tiny_eval.bench.datasets.examples import labelled_examples
 from tiny_eval.errors import TinyEvalError
-from tiny_eval.io.atomic import atomic
+from tiny_eval.io.staging import staging_folder
 from tiny_eval.io.terminal import say
 from tiny_eval.io.writers import printable
 from tiny_eval.model.bundle import Bundle
@@ -30,7 +30,7 @@ def tune_bundle(
     judgements, base = Judgements(), bundle.manifest
     for path in {path.resolve(): path for path in votes}.values():
         judgements.add(labelled_examples(path, root, columns=columns))
-    with atomic(out) as folder:
+    with staging_folder(out) as folder:
         copy_parts(bundle.folder, folder)  # first, so that a folder which cannot be written costs no scoring
         clips, pairs = judgements.score(bundle, jobs)
         _report_unused(judgements)
@@ -79,6 +79,8 @@ def _findings(judgements: Judgements, files: int, fit: Fit | None, base: str) ->
     )
     if fit.taste is None:
         return [*lines, f"No gain beyond chance, so this bundle scores as {base} does. More votes may show one."]
+    if fit.after.value <= fit.before.value:
+        lines.append(f"The votes agree on these takes, but say nothing yet about another {fit.held_out_by}.")
     return [*lines, f"This bundle adds the taste to {base}, and its probability is fitted again."]
 
 

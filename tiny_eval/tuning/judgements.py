@@ -18,7 +18,8 @@ from tiny_eval.io.terminal import track
 from tiny_eval.model.bundle import Bundle
 from tiny_eval.model.session import Array
 from tiny_eval.results import ScoreParts
-from tiny_eval.tuning.pairs import JudgedClips, Pairs, from_ratings, numbered
+from tiny_eval.tuning.pairs import FEW_VOTES, JudgedClips, Pairs, from_ratings, numbered
+from tiny_eval.tuning.traits import TraitMeter
 
 _OUTCOMES = {"A": 1.0, "B": 0.0, TIE: 0.5}
 _FEWEST_FILES = 5  # with fewer, as when all takes lie in one recording, each span counts as a file
@@ -85,6 +86,7 @@ class Judgements:
         errors: dict[Query, str] = {}
         embeddings: list[Array] = []
         scores: list[tuple[float, ScoreParts]] = []
+        meter = TraitMeter(bundle)
         with closing(score_requests(bundle, requests, jobs, describing=False)) as outcomes:
             for outcome, query in zip(track(outcomes, "Scoring", len(queries)), queries, strict=True):
                 if isinstance(outcome, Failure):
@@ -93,6 +95,8 @@ class Judgements:
                     indices[query] = len(scores)
                     embeddings.append(outcome.encodings[0].embedding)
                     scores.append((outcome.scores[0].score, outcome.scores[0].parts))
+                    if bundle.manifest.tags and len(self._rows) <= FEW_VOTES:
+                        meter.add(outcome.encodings[0])
         files = numbered([_file(query.clip) for query in indices])
         spans = numbered([(_file(query.clip), query.clip.start_time, query.clip.end_time) for query in indices])
         clips = JudgedClips(
@@ -101,6 +105,7 @@ class Judgements:
             [parts for _, parts in scores],
             files if files.max(initial=0) + 1 >= _FEWEST_FILES else spans,
             [self._topics[query.clip][query] for query in indices],
+            meter.traits(),
         )
         return clips, self._pairs(self._usable(indices, errors))
 

@@ -9,11 +9,12 @@ import numpy as np
 from tiny_eval.model.session import Array
 from tiny_eval.model.taste import Taste
 from tiny_eval.results import ScoreParts
+from tiny_eval.tuning.traits import Traits
 
 _FOLDS = 10
 _FOLDS_OF_MANY_PAIRS, _MANY_PAIRS = 5, 2000
 _FEWEST_GROUPS = 5
-_FEW_VOTES = 500
+FEW_VOTES = 500
 _MOST_RATING_PAIRS = 100_000
 _FEWEST_PARTNERS = 4
 # The order of n clips tells about as much as 2n independent votes, so a clip's pairs share the weight of four.
@@ -29,6 +30,7 @@ class JudgedClips:
     parts: Sequence[ScoreParts]
     files: Array  # a number for each file, whatever the span or prompt
     topics: Sequence[Hashable | None]  # the row's group, else its prompt
+    traits: Traits | None = None  # of use only with few votes
 
     def scores_with(self, taste: Taste, chosen: Array) -> Array:
         """The scores if `taste` took the place of the bundle's own, for the `chosen` indices; NaN for the others."""
@@ -66,7 +68,7 @@ class Pairs:
 
         Not so for a data set, nor for ratings, whose pairs agree with each other even if they are random.
         """
-        return len(self) <= _FEW_VOTES and not self.has_ratings
+        return len(self) <= FEW_VOTES and not self.has_ratings
 
     def gaps(self, values: Array) -> Array:
         """[clips, ...] -> [pairs, ...]."""
