@@ -64,7 +64,8 @@ def _label(
         prompt, lyrics, reference = condition
         return Query(run.windows(segment.clip), prompt, lyrics, run.windows(reference.clip) if reference else ())
 
-    examples, labels, mix = [], [], Mixer(conditions, label)
+    labels: list[Label] = []
+    examples, mix = [], Mixer(conditions, label)
     for segment in track(segments, "Labelling", len(segments)):
         rows = [Mixture(one, Shift(), Shift(), label(segment, one)) for one in conditions(segment, extra)]
         audio, unshifted = rows[0].labels["audio"], slice(len(rows))
