@@ -150,7 +150,7 @@ def run(model: str, clips: int, minutes: float, rows: int, repeats: int, out: Pa
             _sampling(shop, scorer, longest),
             _spans(shop, scorer, longest),
             _cold_start(shop, mp3s),
-            *(commands_and_forms(shop, mp3s, pairs) for pairs in sorted({2, max(2, min(50, clips // 8))})),
+            *(commands_and_forms(shop, mp3s, pairs) for pairs in sorted({2, max(2, min(40, clips // 4))})),
             _cores(shop, mp3s, clips),
             _memory(shop, minutes, rows),
         ):
