@@ -63,6 +63,13 @@ class ClipHead(nn.Module):
         self.output.weight.mul_(scale[:, None])
         self.output.bias.mul_(scale).add_(offset * (1 - self.window_share))
 
+    @torch.no_grad()
+    def weaken(self, share: float) -> None:
+        """Move its scores that share of the way back to the ones that it is given."""
+        self.window_share.lerp_(torch.ones_like(self.window_share), share)
+        for parameter in self.output.parameters():
+            parameter.mul_(1 - share)
+
     def components(self, vectors: Tensor) -> Tensor:
         return (vectors - self.centre) @ self.projection
 

@@ -38,6 +38,12 @@ class Windows(NamedTuple):
         return self.seconds / (self.seconds.sum(dim=1, keepdim=True) + 1e-9)
 
 
+class Predicted(NamedTuple):
+    scores: Tensor  # [clips, 2]
+    streams: Streams  # what they were conditioned on
+    window_means: Tensor  # the scores before the clip head
+
+
 class BatchScorer:
     def __init__(self, student: Student) -> None:
         self._student = student
@@ -62,10 +68,7 @@ class BatchScorer:
         sums = F.embedding_bag(torch.arange(len(vectors), device=device), vectors, spans.cumsum(0) - spans, mode="sum")
         return sums[chosen], counts[chosen].float()
 
-    def __call__(
-        self, clips: Windows, references: Windows, prompts: Sequence[str], lyrics: Sequence[str]
-    ) -> tuple[Tensor, Streams]:
-        """Scores [clips, 2], and what they were conditioned on."""
+    def __call__(self, clips: Windows, references: Windows, prompts: Sequence[str], lyrics: Sequence[str]) -> Predicted:
         head, shares = self._student.head, clips.shares
         (prompt, prompt_tokens), (words, sung_tokens) = self._texts(prompts, False), self._texts(lyrics, True)
         with torch.no_grad():
@@ -78,6 +81,5 @@ class BatchScorer:
         )
         lengths = [prompt_tokens, sung_tokens, references.seconds.sum(dim=1), clips.seconds.sum(dim=1)]
         streams = Streams(prompt, words, references.shares @ references.vectors, torch.stack(lengths, dim=1))
-        if head.clip:
-            scores = head.clip(scores, shares @ clips.vectors, clips.vectors, shares, streams)
-        return scores, streams
+        whole = head.clip(scores, shares @ clips.vectors, clips.vectors, shares, streams) if head.clip else scores
+        return Predicted(whole, streams, scores)

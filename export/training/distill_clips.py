@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tiny_eval.export.hardware import best_device
-from tiny_eval.export.student.clip_head import COMPONENTS, LENGTH_FEATURES, ClipHead, Streams
+from tiny_eval.export.student.clip_head import COMPONENTS, LENGTH_FEATURES, ClipHead
 from tiny_eval.export.student.model import Student
 from tiny_eval.export.trainer import fit
-from tiny_eval.export.training.batches import BatchScorer, Windows
+from tiny_eval.export.training.batches import BatchScorer, Predicted, Windows
 from tiny_eval.export.training.finetune import Query, standardised
 
 STEPS_PER_ENCODER_STEP = 5
@@ -24,6 +24,8 @@ _LEARNING_RATE = 1e-2
 _WORD_RATE_SHARE = 0.3
 _NO_PROMPT_WEIGHT = 4.0  # of the musicality of a clip under no context, which follows listeners best
 _PROMPT_EMBEDDING_WEIGHT = 2.0
+# On few clips the mean over windows and the clip head each overfit in their own way, so a blend beats either.
+_MOST_WEAKENING, _FEW_CLIPS = 0.4, 250
 _RIDGE = 0.2  # for vectors of unit length
 _COMPONENT_LENGTH = 4.0  # of a typical clip's components
 
@@ -77,7 +79,7 @@ class ClipFitter:
         moves = (self._means[ends] - self._means[starts]) * self._means.new_tensor(sizes)[:, None]
         return windows._replace(vectors=windows.vectors + moves[windows.owners])
 
-    def predict(self, labels: Sequence[Label]) -> tuple[Tensor, Streams]:
+    def predict(self, labels: Sequence[Label]) -> Predicted:
         queries = [label.query for label in labels]
         return self._scorer(
             self._shifted([query.windows for query in queries], [label.shift for label in labels]),
@@ -96,7 +98,7 @@ class ClipFitter:
             head.clip.projection.copy_(_projection(means - head.clip.centre, embeddings))
         self._student.to(self._device)
         sample = np.random.default_rng(0).permutation(len(labels))[:_MEASURED_LABELS]
-        lengths = self.predict([labels[row] for row in sample])[1].lengths
+        lengths = self.predict([labels[row] for row in sample]).streams.lengths
         head.clip.longest.copy_(lengths.amax(dim=0))
         head.clip.shortest[-1] = lengths[:, -1].min()  # the others may be absent
         return head.clip
@@ -113,10 +115,12 @@ class ClipFitter:
 
         def loss(rng: Generator) -> Tensor:
             rows = rng.integers(len(labels), size=_LABELS_PER_BATCH)
-            predicted, streams = self.predict([labels[row] for row in rows])
+            predicted, streams, window_means = self.predict([labels[row] for row in rows])
             tokens = streams.lengths[:, 0]
             read = to_prompt(clip_head.text_features(streams.prompt, tokens, tokens))
-            errors = F.smooth_l1_loss(predicted, (scores[rows] - centre) / spread, reduction="none") * weights[rows]
+            # The word vectors serve the mean over windows too, which must not drift from the teacher.
+            both, target = torch.stack([predicted, window_means]), (scores[rows] - centre) / spread
+            errors = F.smooth_l1_loss(both, target.expand_as(both), reduction="none").sum(dim=0) * weights[rows]
             misread = F.smooth_l1_loss(read, prompts[rows].to(device), reduction="none") * (tokens[:, None] > 0)
             return errors.mean() + _PROMPT_EMBEDDING_WEIGHT * misread.mean()
 
@@ -126,5 +130,6 @@ class ClipFitter:
         model.requires_grad_(True).train()
         hidden = nn.ModuleList([clip_head.value, clip_head.query, clip_head.keys_and_values, clip_head.hidden])
         fit("Learning whole clips", model, loss, steps, _LEARNING_RATE, checkpoint, hidden, words, _WORD_RATE_SHARE)
+        clip_head.weaken(_MOST_WEAKENING * min(1, _FEW_CLIPS / len(embeddings)))
         student.requires_grad_(True)
         student.head.rescale(spread, centre)

@@ -139,7 +139,7 @@ class FineTuner:
             return Windows.of(torch.cat([crops[clip][0] for clip in clips]), [crops[clip][1] for clip in clips])
 
         clips, references = windows([q.windows for q in queries]), windows([q.reference for q in queries])
-        scores, streams = self._scorer(clips, references, [q.prompt for q in queries], [q.lyrics for q in queries])
+        scores, streams, _ = self._scorer(clips, references, [q.prompt for q in queries], [q.lyrics for q in queries])
         return scores, clips.shares @ clips.vectors, pool_tokens(streams.prompt[:, None])
 
     @torch.no_grad()
