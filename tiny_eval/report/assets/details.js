@@ -107,7 +107,7 @@ export function takeDetails(take, first) {
   const figures = Object.entries(take.figures).map(([name, value]) => `${name}\u00a0${decimal(value)}`);
   const linesHeard = take.lines.filter(([, verdict]) => verdict === "heard").length;
   return [
-    el("h2", {}, take.fullName),
+    el("h2", { title: take.fullName }, take.name),
     el("p.quiet", {}, [`Score ${scoreText(take)}`, ...figures, clock(take.seconds)].join(" · ")),
     take.caption && el("p.caption", {}, take.caption),
     data.requests.length > 1 && requestList(data.requests[take.request]),
