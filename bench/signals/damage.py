@@ -57,12 +57,12 @@ def filtered(samples: Samples, gain: Callable[[NDArray[np.float32]], NDArray[np.
     return fft.irfft(fft.rfft(samples, size) * gain(hertz).astype(np.float32), size)[: len(samples)]
 
 
-def _stft(samples: Samples) -> NDArray[np.complex64]:
+def stft(samples: Samples) -> NDArray[np.complex64]:
     padded = np.pad(samples, _STFT_SIZE)
     return fft.rfft(np.lib.stride_tricks.sliding_window_view(padded, _STFT_SIZE)[:: _STFT_SIZE // 4] * hann(_STFT_SIZE))
 
 
-def _istft(spectrum: NDArray[np.complexfloating], length: int) -> Samples:
+def istft(spectrum: NDArray[np.complexfloating], length: int) -> Samples:
     quarters = (fft.irfft(spectrum.astype(np.complex64)) * hann(_STFT_SIZE) / 1.5).reshape(len(spectrum), 4, -1)
     total = np.zeros((len(spectrum) + 3, _STFT_SIZE // 4), np.float32)
     for index in range(4):
@@ -157,11 +157,11 @@ def codec(samples: Samples, strength: float, rng: Generator) -> Samples:
 
 def vocoder_smear(samples: Samples, strength: float, rng: Generator) -> Samples:
     """Magnitudes blurred and phases scattered, as by a weak vocoder."""
-    spectrum = _stft(samples)
+    spectrum = stft(samples)
     blur = (1 + 2 * int(rng.integers(2 + int(3 * strength))), 1 + 2 * int(rng.integers(2 + int(strength))))
     scatter = rng.standard_normal(spectrum.shape, np.float32) * _between(0.8, 2.5, strength)
     phase = np.angle(spectrum) + scatter
-    return _istft(ndimage.uniform_filter(np.abs(spectrum), blur) * (np.cos(phase) + 1j * np.sin(phase)), len(samples))
+    return istft(ndimage.uniform_filter(np.abs(spectrum), blur) * (np.cos(phase) + 1j * np.sin(phase)), len(samples))
 
 
 def separated(samples: Samples, strength: float, rng: Generator, backing: Samples | None = None) -> Samples:
@@ -169,13 +169,13 @@ def separated(samples: Samples, strength: float, rng: Generator, backing: Sample
     if backing is None:
         backing = spliced(samples, [(len(samples) // 2, len(samples))])[::-1]
     wanted, other = (
-        _stft(samples),
-        _stft(at_level(np.resize(backing, len(samples)), rms(samples) * rng.uniform(0.4, 1.2))),
+        stft(samples),
+        stft(at_level(np.resize(backing, len(samples)), rms(samples) * rng.uniform(0.4, 1.2))),
     )
     error = ndimage.uniform_filter(rng.standard_normal(wanted.shape, np.float32), tuple(rng.integers(1, 9, 2)))
     error *= _between(1.0, 4.0, strength) / error.std()
     evidence = np.log((np.abs(wanted) + 1e-6) / (np.abs(other) + 1e-6)) + error - rng.uniform(0, 1 + 2 * strength)
-    return _istft((wanted + other) * (1 + np.tanh(evidence * rng.uniform(0.5, 3))) / 2, len(samples))
+    return istft((wanted + other) * (1 + np.tanh(evidence * rng.uniform(0.5, 3))) / 2, len(samples))
 
 
 def dropouts(samples: Samples, strength: float, rng: Generator) -> Samples:

@@ -18,6 +18,8 @@ from tiny_eval.audio.samples import Samples
 from tiny_eval.audio.windows import load_mono
 from tiny_eval.bench.signals import damage
 from tiny_eval.bench.signals.damage import RATE, at_level, rms
+from tiny_eval.bench.signals.rooms import room
+from tiny_eval.bench.signals.voices import is_unaccompanied
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.export.corpus import composer, improvise, scores
@@ -79,21 +81,6 @@ def write_all(works: list[Work], out: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _room(rng: Generator, wet: float) -> Callable[[Samples], Samples]:
-    """A mild equaliser and reverb, to be applied alike to a whole family."""
-    gains = 10 ** (rng.normal(0, 2.5, 6) / 20)
-    times = np.arange(int(RATE * rng.uniform(0.4, 1.8))) / RATE
-    tail = damage.coloured_noise(len(times), 0.3, rng) * np.exp(-6.9 * times / times[-1]) * (times > 0.015)
-    response = (tail * wet / np.sqrt(np.sum(tail**2)) + (times == 0)).astype(np.float32)
-
-    def apply(samples: Samples) -> Samples:
-        reverberant = signal.fftconvolve(samples, response)[: len(samples)]
-        coloured = damage.filtered(reverberant, lambda f: np.interp(f, [60, 250, 800, 2500, 6000, 12000], gains))
-        return at_level(coloured, rms(samples))
-
-    return apply
-
-
 def _copies(clean: Samples, count: int, held_out: bool, rng: Generator) -> Iterator[Excerpt]:
     kinds = list(damage.DAMAGE if held_out else damage.TRAINED_DAMAGE)
     for kind in rng.choice(kinds, count, replace=False):
@@ -132,7 +119,7 @@ def recording_families(
         if rms(clean) < 1e-3:
             continue
         if index >= plain:
-            clean = _room(rng, rng.choice([0, 0, 0.25]))(clean)
+            clean = room(rng, rng.choice([0, 0, 0.25]))(clean)
         fields: dict[str, Any] = {"teach": True}
         if instruments:
             fields["instruments"] = instruments
@@ -141,17 +128,13 @@ def recording_families(
         if work.fields.get("lyrics") and (seconds < 45 or 20 < start / RATE < seconds - 25):  # songs open without voice
             fields["voice"] = True
         yield [Excerpt(clean, fields), *_copies(clean, 2, is_held_out(work.group), rng)]
-        if fields.get("voice") and _is_unaccompanied(clean):
+        if fields.get("voice") and is_unaccompanied(clean):
             yield from (voice_family(clean, backings, rng) for _ in range(2))
-
-
-def _is_unaccompanied(samples: Samples) -> bool:
-    return rms(damage.filtered(samples, lambda hertz: 1.0 * (hertz < 90))) < 0.03 * rms(samples)
 
 
 def voice_family(voice: Samples, backings: list[Clip], rng: Generator) -> Family:
     """A lone voice, then that voice as separators recover it from a mix."""
-    voice = _room(rng, rng.choice([0, 0.15, 0.35]))(damage.transposed(voice, rng.uniform(-2, 2))[:WINDOW])
+    voice = room(rng, rng.choice([0, 0.15, 0.35]))(damage.transposed(voice, rng.uniform(-2, 2))[:WINDOW])
     backing = load_mono(backings[rng.integers(len(backings))], FrontEnd(max_seconds=30))[-WINDOW:]
     known = {"voice": True, "prompt": "", "lyrics": ""}
     family = [Excerpt(voice, {**known, "teach": bool(rng.random() < 0.6)})]
@@ -179,8 +162,8 @@ def passages(piece: scores.Score, most: int, seconds: float, rng: Generator) -> 
 
 
 def studio(sound_fonts: list[Path], rng: Generator) -> Callable[[scores.Score], Samples]:
-    player, room = scores.player(sound_fonts[rng.integers(len(sound_fonts))]), _room(rng, rng.uniform(0, 0.6))
-    return lambda score: at_level(room(player.render(score)), _USUAL_LEVEL)
+    player, in_room = scores.player(sound_fonts[rng.integers(len(sound_fonts))]), room(rng, rng.uniform(0, 0.6))
+    return lambda score: at_level(in_room(player.render(score)), _USUAL_LEVEL)
 
 
 def score_families(read: Reader, sound_fonts: list[Path], work: Work, rng: Generator) -> Iterator[Family]:
@@ -230,7 +213,7 @@ def sample_families(clips: list[Clip], work: Work, rng: Generator) -> Iterator[F
         start = rng.integers(WINDOW)
         sample = samples[rng.integers(len(samples))][: WINDOW - start]
         scene[start : start + len(sample)] += sample * rng.uniform(0.3, 1)
-    yield [Excerpt(_room(rng, rng.choice([0, 0.3]))(scene), {"teach": True})]
+    yield [Excerpt(room(rng, rng.choice([0, 0.3]))(scene), {"teach": True})]
 
 
 def non_music_families(work: Work, rng: Generator) -> Iterator[Family]:
