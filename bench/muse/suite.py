@@ -17,6 +17,7 @@ from tiny_eval.bench.muse.features import FRONT_END_FEATURES, Sound, embedding_f
 from tiny_eval.bench.muse.stimuli import MAKERS
 from tiny_eval.bench.muse.trials import Trial, read_trials
 from tiny_eval.bench.plots import MUTED, OURS, PEERS, tidy
+from tiny_eval.bench.signals.rooms import other_studio
 from tiny_eval.clip import Clip
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.io.atomic import atomic
@@ -64,11 +65,12 @@ def _sounds(checkout: Path, trial: Trial) -> list[Sound] | None:
 
 def _task_row(bundle: Bundle, task: str, checkout: Path, trials: Sequence[Trial], count: int) -> dict[str, Any]:
     choices, make = MAKERS[task]
-    answers = np.resize(choices, count)
-    made = [
-        _features(bundle, task, [Sound(clip) for clip in make(answer, np.random.default_rng(seed))])
-        for seed, answer in enumerate(answers)
-    ]
+    answers, fitted, made = np.resize(choices, count), count * 3 // 4, []
+    for seed, answer in enumerate(answers):
+        clips = make(answer, rng := np.random.default_rng(seed))
+        # On the sound that they were fitted on, both probes are often perfect, and nothing would tell them apart.
+        heard_as = map(other_studio(rng), clips) if seed >= fitted else clips
+        made.append(_features(bundle, task, list(map(Sound, heard_as))))
     heard = [
         (trial.answer, _features(bundle, task, sounds)) for trial in trials if (sounds := _sounds(checkout, trial))
     ]
@@ -78,7 +80,6 @@ def _task_row(bundle: Bundle, task: str, checkout: Path, trials: Sequence[Trial]
         "missing": len(trials) - len(heard),
         "chance": round(1 / len(choices), 4),
     }
-    fitted = count * 3 // 4
     for source in _SOURCES:
         inputs = np.array([features[source] for features in made])
         probe = make_pipeline(StandardScaler(), LogisticRegression(C=min(1, 10 / inputs.shape[1]), max_iter=1000))
