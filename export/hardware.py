@@ -21,6 +21,12 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def teacher_dtype(device: torch.device) -> torch.dtype:
+    """Labelling needs no gradients, so a CPU without bf16 can use int8."""
+    dtype = fast_dtype(device)
+    return torch.int8 if device.type == "cpu" and dtype == torch.float32 else dtype
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
 

@@ -72,3 +72,4 @@ WHISPER_REVISIONS = {
     "openai/whisper-base": "e37978b90ca9030d5170a5c07aadb050351a65bb",
     "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
 }
+WHISPER = Repository("openai/whisper-tiny", WHISPER_REVISIONS["openai/whisper-tiny"])  # as a teacher

@@ -35,6 +35,7 @@ class Job:
     limit: int | None = None
     dry_run: bool = False
     heads: bool = False
+    audiobox_clips: int | None = None
 
     @property
     def trains(self) -> bool:
@@ -95,6 +96,8 @@ class Job:
             )
         if self.from_scratch and (self.teacher != OPEN or not self.data):
             raise TinyEvalError("--from-scratch needs --teacher open and --data; other teachers refine a student")
+        if self.audiobox_clips and self.teacher != OPEN:
+            raise TinyEvalError("--audiobox-clips limits the work of --teacher open; no other teacher uses Audiobox")
         if self.heads and not (self.data and self.teacher_bundle and self.int8):
             raise TinyEvalError("--heads fits them on a finished int8 student; give --teacher BUNDLE and --data PATH")
         if self.heads and self.teacher_bundle and Manifest.load(self.teacher_bundle).taste:
@@ -121,6 +124,7 @@ class Job:
             *(("--column", f"{ours}={theirs}") for ours, theirs in self.columns.items()),
             ("--size", None if self.heads else self.size),
             ("--epochs", None if self.epochs is None else f"{self.epochs:g}"),
+            ("--audiobox-clips", self.audiobox_clips),
             ("--seed", self.seed if self.trains or self.heads else None),
             ("--limit", self.limit),
             ("--lyrics", lyrics),

@@ -18,7 +18,7 @@ from tiny_eval.io.terminal import say
 
 _STUDENT_BYTES = 100e6  # the largest size, with its master weights and intermediate graphs
 _COPIES_WHILE_EXPORTING = 3  # of a model's float weights: its graph, that graph simplified, and the result
-_CACHE_BYTES_PER_SECOND = 20e3  # of audio: 6.4 kB of log-mel, held twice, and Audiobox's embeddings
+_CACHE_BYTES_PER_SECOND = 25e3  # of audio: 6.4 kB of log-mel, held twice, and the teachers' embeddings
 _CHECKPOINT_BYTES = 300e6
 
 
@@ -50,7 +50,7 @@ def _check_models(job: Job) -> _Needs:
         from tiny_eval.export.teachers import musicnn
 
         musicnn.check_obtainable(cache_folder())
-        needs.download += hub.AUDIOBOX.bytes_to_download()
+        needs.download += hub.AUDIOBOX.bytes_to_download() + hub.WHISPER.bytes_to_download()
         needs.download += 0 if job.start else hub.SENTENCE_ENCODER.bytes_to_download()
     if job.lyrics:
         from tiny_eval.export.onnx import whisper

@@ -15,6 +15,7 @@ from transformers.models.wavlm.modeling_wavlm import WavLMAttention
 
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.export import hub
+from tiny_eval.export.teachers.int8 import set_precision
 
 SAMPLE_RATE = 16_000
 WINDOW_SAMPLES = 10 * SAMPLE_RATE
@@ -33,6 +34,8 @@ FRONT_END = FrontEnd(
 
 _HEADS = 12
 _WINDOW_PATCHES = WINDOW_SAMPLES // 5 - 1  # outputs of the first convolution
+_PATCHES_PER_FRAME, _PATCHES_HEARD = 64, 79  # from one frame to the next, and under one frame
+_FRAMES_TOGETHER = 25  # keeps the first layers' outputs inside the CPU's cache
 _WAVLM_NAMES = {
     r"^wavlm_model\.": "wavlm.",
     r"conv_layers\.(\d)\.0\.": r"conv_layers.\1.conv.",
@@ -64,8 +67,14 @@ def _axis_head() -> nn.Sequential:
     return nn.Sequential(*(module for layer in hidden for module in layer), nn.Linear(WIDTH, 1))
 
 
+def _linear(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    return layer
+
+
 class Audiobox(nn.Module):
-    """The released network, with its encoder in `dtype`. Downloads the weights on first use.
+    """The released network, with its encoder in `dtype`, which may be int8. Downloads the weights on first use.
 
     Unless `pretrained`, its weights are random: it can then be timed before that download.
     """
@@ -81,7 +90,11 @@ class Audiobox(nn.Module):
         self.scales = json.loads(hub.AUDIOBOX.download("config.json").read_bytes())["target_transform"]
         self.eval().requires_grad_(False)
         nn.utils.parametrize.remove_parametrizations(self.wavlm.encoder.pos_conv_embed.conv, "weight")
-        self.wavlm.to(dtype)
+        # With the channels last in memory, a convolution's input is a run of adjacent values.
+        kernels = [layer.conv.weight.mT.flatten(1) for layer in self.wavlm.feature_extractor.conv_layers[1:]]
+        self.convolutions = nn.ModuleList(map(_linear, kernels))
+        set_precision(self.convolutions, dtype)
+        set_precision(self.wavlm, dtype)
 
     def forward(self, windows: Tensor) -> Tensor:
         """Whole windows [batch, WINDOW_SAMPLES] -> scores [batch, AXES], by transformers' own forward pass."""
@@ -117,12 +130,16 @@ class Audiobox(nn.Module):
         mean = weight @ patches.sum(dim=0) / _WINDOW_PATCHES
         variance = (weight @ (patches.T @ patches) * weight).sum(dim=1) / _WINDOW_PATCHES - mean**2
         gain = first.layer_norm.weight * (variance + first.layer_norm.eps).rsqrt()
-        hidden = F.linear(patches, weight * gain[:, None], first.layer_norm.bias - mean * gain)
-        hidden = F.gelu(hidden.to(self.wavlm.dtype)).T[None, :, None]  # [1, 512, 1, time], channels last in memory
-        for layer in rest:
-            kernel = layer.conv.weight[:, :, None].contiguous(memory_format=torch.channels_last)
-            hidden = F.gelu(F.conv2d(hidden, kernel, stride=(1, 2)))
-        return hidden[0, :, 0].T
+        weight, bias = weight * gain[:, None], first.layer_norm.bias - mean * gain
+        frames, step = [], _FRAMES_TOGETHER * _PATCHES_PER_FRAME
+        for start in range(0, len(patches) - _PATCHES_HEARD + 1, step):
+            block = patches[start : start + step + _PATCHES_HEARD - _PATCHES_PER_FRAME]
+            hidden = F.gelu(F.linear(block, weight, bias).to(self.wavlm.dtype))
+            for layer, convolution in zip(rest, self.convolutions, strict=True):
+                runs = hidden.flatten().unfold(0, layer.conv.weight[0].numel(), 2 * hidden.shape[1])
+                hidden = F.gelu(convolution(runs))
+            frames.append(hidden)
+        return torch.cat(frames)
 
     def _rate(self, layers: Tensor) -> Tensor:
         """Time-averaged layer outputs [batch, 13, WIDTH] -> scores from 1 to 10 [batch, AXES]."""

@@ -4,9 +4,7 @@ Their weights ship in the author's wheel, which cannot be installed beside a cur
 TensorFlow reads the checkpoints once, and the tensors are kept in the cache.
 """
 
-import ast
 import hashlib
-import json
 import os
 import subprocess
 import sys
@@ -16,8 +14,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from safetensors.numpy import save_file
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -31,7 +29,22 @@ VERSION = "0.1.0"
 SAMPLE_RATE = 16_000
 _WHEEL_SHA256 = "f38a4890c648c1ddbb141c5d96d2b0a8cfcd36746002d896989f7b88beb65cfa"
 _CONVERTED_FILE = "musicnn.safetensors"
-_DATA_SETS = ("MTT", "MSD")
+_DATA_SETS = {  # with their tags, in the order of the outputs
+    "MTT": (
+        "guitar, classical, slow, techno, strings, drums, electronic, rock, fast, piano, ambient, beat, violin, "
+        "vocal, synth, female, indian, opera, male, singing, vocals, no vocals, harpsichord, loud, quiet, flute, "
+        "woman, male vocal, no vocal, pop, soft, sitar, solo, man, classic, choir, voice, new age, dance, male "
+        "voice, female vocal, beats, harp, cello, no voice, weird, country, metal, female voice, choral"
+    ),
+    "MSD": (
+        "rock, pop, alternative, indie, electronic, female vocalists, dance, 00s, alternative rock, jazz, "
+        "beautiful, metal, chillout, male vocalists, classic rock, soul, indie rock, mellow, electronica, 80s, "
+        "folk, 90s, chill, instrumental, punk, oldies, blues, hard rock, ambient, acoustic, experimental, female "
+        "vocalist, guitar, hip-hop, 70s, party, country, easy listening, sexy, catchy, funk, electro, heavy metal, "
+        "progressive rock, 60s, rnb, indie pop, sad, house, happy"
+    ),
+}
+TAGS = [f"{data_set}/{tag}" for data_set, tags in _DATA_SETS.items() for tag in tags.split(", ")]
 _PATCH_FRAMES = 187  # the three seconds that they were trained on
 _USUAL_LEVEL = 0.12  # RMS; students do not hear level, so their teacher should not either
 
@@ -71,20 +84,15 @@ def _convert(target: Path) -> None:
             reader = tf.compat.v1.train.NewCheckpointReader(f"{scratch}/musicnn/{data_set}_musicnn/")
             names = [name for name in reader.get_variable_to_shape_map() if name.count("/") == 1]
             tensors |= {f"{data_set}/{name}": reader.get_tensor(name) for name in names}
-        settings = ast.parse(Path(scratch, "musicnn/configuration.py").read_bytes()).body
-    values = {ast.unparse(s.targets[0]): ast.literal_eval(s.value) for s in settings if isinstance(s, ast.Assign)}
-    tags = [f"{data_set}/{tag.lower()}" for data_set in _DATA_SETS for tag in values[f"{data_set}_LABELS"]]
     with atomic(target) as path:
-        save_file(tensors, path, metadata={"tags": json.dumps(tags)})
+        save_file(tensors, path)
 
 
 class Musicnn:
     def __init__(self, cache: Path, device: torch.device, dtype: torch.dtype) -> None:
         if not (path := cache / _CONVERTED_FILE).exists():
             _convert(path)
-        with safe_open(path, "pt") as file:
-            self.tags: list[str] = json.loads(file.metadata()["tags"])
-            self._tensors = {name: file.get_tensor(name).to(device) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        self._tensors = load_file(path, str(device))
         self._dtype = dtype
         filters = mel_filters(FrontEnd(SAMPLE_RATE, fft_size=512, mel_bands=96, mel_scale="slaney"))
         self._filters = torch.tensor(filters, dtype=torch.float32, device=device)
@@ -119,7 +127,9 @@ class Musicnn:
             kernel = (kernel * sign).to(self._dtype)
             padded = F.pad(values[:, 0].to(self._dtype), (0, 0, (height - 1) // 2, height // 2))
             if width == 1:
-                best = (padded.mT.contiguous().unfold(2, height, 1) @ kernel[:, 0]).amax(dim=1).mT
+                weights = kernel.permute(2, 1, 0)[:, None].contiguous(memory_format=torch.channels_last)
+                responses = F.conv2d(padded.mT.contiguous()[..., None].permute(0, 3, 1, 2), weights)
+                best = F.max_pool2d(responses, (responses.shape[2], 1))[:, :, 0]
             else:  # with the kernel's bands as channels, this is a convolution that oneDNN does well
                 by_position = padded.unfold(2, width, 1).contiguous().permute(0, 3, 1, 2)
                 responses = F.conv2d(by_position, kernel.permute(2, 1, 0)[..., None])

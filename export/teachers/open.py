@@ -1,4 +1,4 @@
-"""Labels from the open audio teachers, Audiobox Aesthetics and musicnn, through the cache."""
+"""Labels from the open audio teachers, Audiobox Aesthetics, musicnn and Whisper, through the cache."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,13 +12,19 @@ from torch.nn import functional as F
 from tiny_eval.audio.samples import Samples
 from tiny_eval.audio.windows import Window
 from tiny_eval.export.cache import LabelCache, Labels
-from tiny_eval.export.hardware import best_device, fast_dtype
+from tiny_eval.export.hardware import best_device, fast_dtype, teacher_dtype
 from tiny_eval.export.teachers import audiobox
 from tiny_eval.export.teachers.musicnn import Musicnn
+from tiny_eval.export.teachers.whisper import WhisperEncoder
 from tiny_eval.io.cache import cache_folder
 from tiny_eval.model.fingerprint import digest
+from tiny_eval.model.session import Array
 
-_FRAMES_PER_STEP = 10  # Audiobox's frames are kept at five a second
+_FRAMES_PER_STEP = 10  # the teachers' frames are kept at five a second
+
+
+def _steps(frames: Tensor) -> Array:
+    return F.avg_pool1d(frames.T, min(_FRAMES_PER_STEP, len(frames)), ceil_mode=True).T.half().cpu().numpy()
 
 
 class OpenTeachers:
@@ -30,7 +36,11 @@ class OpenTeachers:
 
     @cached_property
     def _audiobox(self) -> audiobox.Audiobox:
-        return audiobox.Audiobox(fast_dtype(self._device)).to(self._device)
+        return audiobox.Audiobox(teacher_dtype(self._device)).to(self._device)
+
+    @cached_property
+    def _whisper(self) -> WhisperEncoder:
+        return WhisperEncoder(teacher_dtype(self._device)).to(self._device)
 
     @cached_property
     def musicnn(self) -> Musicnn:
@@ -45,10 +55,20 @@ class OpenTeachers:
 
         def compute() -> Labels:
             scores, frames = self._audiobox.label(self._at_16k(window, sample_rate))
-            steps = F.avg_pool1d(frames.T, min(_FRAMES_PER_STEP, len(frames)), ceil_mode=True).T
-            return {"scores": scores.cpu().numpy(), "frames": steps.half().cpu().numpy()}
+            return {"scores": scores.cpu().numpy(), "frames": _steps(frames)}
 
         return self._cache.fetch("audiobox", digest(window), compute)
+
+    @torch.inference_mode()
+    def speech(self, window: Samples, sample_rate: int) -> Labels:
+        """Whisper's `frames` [steps, width], and a `summary` of each layer: mean, deviation and mean change."""
+
+        def compute() -> Labels:
+            layers = self._whisper.label(self._at_16k(window, sample_rate))
+            summary = torch.cat([layers.mean(dim=1), layers.std(dim=1), layers.diff(dim=1).abs().mean(dim=1)])
+            return {"summary": summary.flatten().half().cpu().numpy(), "frames": _steps(layers.mean(dim=0))}
+
+        return self._cache.fetch("whisper", digest(window), compute)
 
     @torch.inference_mode()
     def tags(self, window: Samples, sample_rate: int) -> Labels:

@@ -1,5 +1,6 @@
 """The sentence encoder, which tells the student what words outside the lexicon are like."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -44,7 +45,7 @@ class SentenceEncoder:
         """Unit vectors, [len(texts), 384]."""
         known = {text: self._cache.get(_NAME, digest(text)) for text in texts}
         missing = sorted((text for text, labels in known.items() if labels is None), key=len)
-        for first in track(range(0, len(missing), _BATCH), "Reading text", len(missing) // _BATCH):
+        for first in track(range(0, len(missing), _BATCH), "Reading text", math.ceil(len(missing) / _BATCH)):
             batch = missing[first : first + _BATCH]
             for text, vector in zip(batch, self._embed(batch).half().numpy(), strict=True):
                 known[text] = self._cache.put(_NAME, digest(text), {"vector": vector})

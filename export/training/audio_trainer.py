@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.bench.signals.damage import TRAINED_DAMAGE
+from tiny_eval.bench.signals.voices import VOICE_DAMAGE
 from tiny_eval.export.corpus import composer
 from tiny_eval.export.corpus.improvise import COMPOSERS
 from tiny_eval.export.corpus.scores import TRAINED_FLAWS
@@ -24,12 +25,13 @@ from tiny_eval.export.training.losses import (
     ranking_loss,
     regression_loss,
 )
-from tiny_eval.export.training.targets import COMPONENTS, Targets
+from tiny_eval.export.training.targets import COMPONENTS, SPEECH_COMPONENTS, Targets
 
 FAMILIES_PER_BATCH = 24
-FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW]
+FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW, *VOICE_DAMAGE]
 _CROP_FRAMES = (104, 200, 200, 232, 264, 264, 312, 392, 392)
 _EDGE_BANDS = 7
+_ESTIMATE_WEIGHT = 0.7
 _QUIETEST = FrontEnd().standardised_floor
 
 
@@ -55,13 +57,13 @@ def train_audio_encoder(
     device, groups = best_device(), families(excerpts)
     targets = Targets(attributes, excerpts, max(mels.lengths))
     lengths = np.array([min(mels.lengths[excerpts[index].mel] for index in family) for family in groups])
-    # Labels from the large teacher are scarce, so the excerpts that have them come round more often.
-    sampling_weights = np.array([1.0 + 1.5 * bool(excerpt.aesthetics) for excerpt in excerpts])
+    # Labels from the teachers are scarce, so the excerpts that have them come round more often.
+    sampling_weights = np.array([1.0 + bool(excerpt.aesthetics) + bool(excerpt.speech) for excerpt in excerpts])
     family_weights = np.array([sampling_weights[family].mean() + sampling_weights[family[0]] for family in groups])
     auxiliary_heads = nn.ModuleDict(
         {
             "embedding": nn.Linear(audio.output_width, COMPONENTS),
-            "steps": nn.Linear(audio.step_width, COMPONENTS),
+            "steps": nn.Linear(audio.step_width, COMPONENTS + SPEECH_COMPONENTS),
             "flaws": nn.Linear(audio.output_width, len(FLAWS)),
         }
     )
@@ -89,11 +91,19 @@ def train_audio_encoder(
         vectors, predicted = vectors[:, 0], attributes(vectors[:, 0])
         target = {name: values.to(device) for name, values in targets.of_crops(rows, starts, frames).items()}
         flaws = torch.tensor([FLAWS.index(excerpt.flaw) for excerpt in batch], device=device)
+        embedding = auxiliary_heads["embedding"](vectors)
+
+        def like_audiobox(scores: Tensor, mean: Tensor) -> Tensor:
+            both = regression_loss(predicted.aesthetics, scores) + regression_loss(
+                predicted.aesthetics[:, -1:], scores[:, -1:]
+            )
+            return 1.5 * both + 2.0 * regression_loss(embedding, mean)
+
         return (
-            1.5 * regression_loss(predicted.aesthetics, target["aesthetics"])
-            + 1.5 * regression_loss(predicted.aesthetics[:, -1:], target["aesthetics"][:, -1:])
-            + 2.0 * regression_loss(auxiliary_heads["embedding"](vectors), target["embedding"])
-            + 7.0 * regression_loss(predicted_steps, target["steps"])
+            like_audiobox(target["aesthetics"], target["embedding"])
+            + _ESTIMATE_WEIGHT * like_audiobox(*target["estimates"].tensor_split([-COMPONENTS], dim=1))
+            + 6.0 * regression_loss(predicted_steps[..., :COMPONENTS], target["steps"])
+            + 3.0 * regression_loss(predicted_steps[..., COMPONENTS:], target["speech"])
             + 3.0 * regression_loss(torch.cat([predicted.tags, predicted.tag_embedding], dim=1), target["tags"])
             + 0.3 * F.cross_entropy(auxiliary_heads["flaws"](vectors), flaws)
             + attribute_loss(predicted, target)

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -16,20 +17,23 @@ from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.audio.windows import load_mono
 from tiny_eval.export.data.dataset import TrainingData
 from tiny_eval.export.data.survey import Survey
-from tiny_eval.export.hardware import best_device, fast_dtype, keep_freed_memory, mixed_precision
+from tiny_eval.export.hardware import best_device, fast_dtype, keep_freed_memory, mixed_precision, teacher_dtype
 from tiny_eval.export.job import OPEN, Job
 from tiny_eval.export.parts import Parts
 from tiny_eval.export.student.audio_encoder import AudioEncoder
 from tiny_eval.export.student.model import SIZES
 from tiny_eval.export.training import distill, preferences, pretrain
+from tiny_eval.export.training.distill_clips import STEPS_PER_ENCODER_STEP
 from tiny_eval.export.training.distill_labels import CONTEXTS, PIECE_SECONDS, WHOLE_SECONDS, extra_contexts
 from tiny_eval.export.training.finetune import CLIPS_PER_BATCH, FROM_PEOPLE, FROM_TEACHER
+from tiny_eval.export.training.pretrain_labels import is_tagged, is_taught
 from tiny_eval.model.bundle import Bundle
 
 _TIMED_SECONDS = 4.0  # of the first clip
 _TIMED_CROPS = 6
 _TIMED_FRAMES = 240  # about the mean of the crops that the open teachers train on
-_MUSICNN_SHARE = 0.15  # its time, over Audiobox's
+_MUSICNN_SHARE, _WHISPER_SHARE = 0.2, 0.12  # their times, over Audiobox's
+_CLIP_HEAD_STEP_SECONDS = 0.03  # on any machine, since its arrays are small
 _STEP_OVERHEAD = 1.5  # a whole step, with its text, head and optimiser, over the audio encoder's part
 
 
@@ -69,7 +73,8 @@ def _teacher_seconds(teacher: Bundle, audio: Survey) -> tuple[float, float]:
     encoding = teacher.encode(brief)
     context = first.prompt, first.lyrics, encoding
     encoding_time = _timed(lambda: teacher.encode(clip), lambda: None)
-    scoring_time = _timed(lambda: teacher.run_head(encoding, *context), lambda: None) if encoding.frames else 0.0
+    score = partial(teacher.run_head, encoding, *context)
+    scoring_time = _timed(score, score) if encoding.frames else 0.0
     return encoding_time / seconds, scoring_time
 
 
@@ -77,7 +82,7 @@ def _audiobox_seconds(audio: Survey) -> float:
     """To label a second of audio."""
     from tiny_eval.export.teachers import audiobox
 
-    network = audiobox.Audiobox(fast_dtype(best_device()), pretrained=False).to(best_device())
+    network = audiobox.Audiobox(teacher_dtype(best_device()), pretrained=False).to(best_device())
     samples = load_mono(audio.first.clip, replace(audiobox.FRONT_END, max_seconds=_TIMED_SECONDS))
     window = torch.from_numpy(samples).to(best_device())
     elapsed = _timed(lambda: network.label(window)[0].tolist(), lambda: network.label(window[:4000])[0].tolist())
@@ -97,9 +102,10 @@ def stage_seconds(job: Job, data: TrainingData, audio: Survey, cmi_rm: Parts | N
 
     pieces = [math.ceil(min(seconds, WHOLE_SECONDS) / PIECE_SECONDS - 0.05) for seconds in audio.seconds]
     if job.teacher == OPEN:
-        stated = [r.fields if "family" in r.fields else {} for r in recordings]
-        clean, taught = sum(not row.get("flaw") for row in stated), sum(bool(row.get("teach", True)) for row in stated)
-        stages["Labelling"] = _audiobox_seconds(audio) * mean(audio.seconds) * (taught + _MUSICNN_SHARE * clean)
+        clean = sum(not recording.fields.get("flaw") for recording in recordings)
+        taught, tagged = (sum(map(is_given, recordings)) for is_given in (is_taught, is_tagged))
+        labels = min(taught, job.audiobox_clips or taught) + _WHISPER_SHARE * taught + _MUSICNN_SHARE * tagged
+        stages["Labelling"] = _audiobox_seconds(audio) * mean(audio.seconds) * labels
         windows = mean(math.ceil(seconds / FrontEnd.window_seconds - 0.025) for seconds in audio.seconds)
         steps = pretrain.schedule(job).steps(round(clean * windows * training_clips / len(recordings)), job)
         stages["Learning from the teachers"] = steps * step(_TIMED_FRAMES) * (2 if clean < len(recordings) else 1)
@@ -108,12 +114,12 @@ def stage_seconds(job: Job, data: TrainingData, audio: Survey, cmi_rm: Parts | N
         per_second, per_context = _teacher_seconds(teacher, audio)
         encoded_seconds = mean(min(seconds, WHOLE_SECONDS) for seconds in audio.seconds)
         segments = mean(count + (count > 1) for count in pieces)
-        contexts = CONTEXTS + extra_contexts(round(training_clips * segments))
+        contexts = CONTEXTS + extra_contexts(round(training_clips * segments), 1 if job.limit else job.epochs)
         stages["Labelling"] = len(recordings) * (encoded_seconds * per_second + segments * contexts * per_context)
         crops = mean(count * (1 + (count > 1)) for count in pieces) / segments
-        stages["Learning from the teacher"] = (
-            distill.SCHEDULE.steps(round(training_clips * segments), job) * step(FROM_TEACHER.crop_frames) * crops
-        )
+        steps = distill.SCHEDULE.steps(round(training_clips * segments), job)
+        stages["Learning from the teacher"] = steps * step(FROM_TEACHER.crop_frames) * crops
+        stages["Learning whole clips"] = steps * STEPS_PER_ENCODER_STEP * _CLIP_HEAD_STEP_SECONDS
     training_rows = data.split(data.rows, lambda row: row.group)[0]
     if judgements := sum(len(row.example.votes) + len(row.example.ratings) for row in training_rows):
         sides = mean(len(row.request.clips) for row in training_rows)

@@ -24,6 +24,7 @@ class Excerpt:
     instruments: list[str] | None = None
     voice: bool | None = None
     aesthetics: Labels | None = field(default=None, repr=False)
+    speech: Labels | None = field(default=None, repr=False)
     tags: Labels | None = field(default=None, repr=False)
     recording: Recording | None = field(default=None, repr=False)
 

@@ -78,9 +78,6 @@ class WindowStore:
         return self._clips[clip]
 
 
-window_store = WindowStore
-
-
 @dataclass(frozen=True)
 class Settings:
     crop_frames: int  # 40 a second

@@ -5,12 +5,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tiny_eval.bench.signals.damage import TRAINED_DAMAGE
+from tiny_eval.bench.signals.voices import VOICE_DAMAGE
 from tiny_eval.export.student.attributes import Attributes
 from tiny_eval.export.training.excerpts import Excerpt
 
 _NON_MUSIC_QUALITY = -5.0  # in deviations of Audiobox's scores; it gives noise and tones far more
 # How firmly an undamaged excerpt is held to have no flaw. Generators make real mistakes, which should stay audible.
-_FLAWLESS_WEIGHTS = {"generated": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3, "samples": 0.3}
+_FLAWLESS_WEIGHTS = {"generated": 0.15, "mixed": 0.15, "recorded": 1.0, "rendered": 0.7, "speech": 0.3, "samples": 0.3}
 
 
 def _masked_mean(losses: Tensor, known: Tensor) -> Tensor:
@@ -38,7 +39,8 @@ def attribute_loss(predicted: Attributes, target: dict[str, Tensor]) -> Tensor:
 
 def _margin(copy: Excerpt) -> float:
     """In deviations. Audiobox already charges for bad sound, but hardly for bad composition."""
-    return 0.3 + 0.7 * copy.strength if copy.flaw in TRAINED_DAMAGE else 1.2 + 0.8 * copy.strength
+    is_sound = copy.flaw in TRAINED_DAMAGE or copy.flaw in VOICE_DAMAGE
+    return 0.3 + 0.7 * copy.strength if is_sound else 1.2 + 0.8 * copy.strength
 
 
 def ranking_loss(predicted: Attributes, batch: list[Excerpt], partners: list[int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The stage that trains from Audiobox, musicnn and the sentence encoder: label, train both encoders, calibrate."""
+"""The stage that trains from the open teachers: label, train both encoders, calibrate."""
 
 from dataclasses import replace
 
@@ -26,6 +26,7 @@ from tiny_eval.model.bundle import Bundle, Context
 OPEN_TEACHERS = [
     "Audiobox Aesthetics (facebook/audiobox-aesthetics, CC BY 4.0)",
     "musicnn, MagnaTagATune and Million Song models (ISC)",
+    "Whisper-tiny's encoder (openai/whisper-tiny, Apache-2.0)",
     "sentence-transformers/all-MiniLM-L6-v2 (Apache-2.0)",
 ]
 OPEN_LICENCE = "CC BY 4.0, inherited from Audiobox Aesthetics; the training audio has terms of its own"
@@ -45,16 +46,18 @@ def pretrain(run: TrainingRun) -> None:
     if run.job.teacher != OPEN:
         return
     student, teachers, is_new = run.student, OpenTeachers(), run.job.start is None
-    repositories = [hub.AUDIOBOX, hub.SENTENCE_ENCODER] if is_new else [hub.AUDIOBOX]
+    repositories = [hub.AUDIOBOX, hub.WHISPER, *[hub.SENTENCE_ENCODER] * is_new]
     run.revisions |= {"musicnn": musicnn.VERSION} | {one.name: one.revision for one in repositories}
-    training, held_out = run.data.split(label(run.data.recordings, run.mels, teachers), lambda excerpt: excerpt.group)
+    excerpts = label(run.data.recordings, run.mels, teachers, run.job.audiobox_clips)
+    training, held_out = run.data.split(excerpts, lambda excerpt: excerpt.group)
     require_enough(sum(excerpt.is_clean and bool(excerpt.aesthetics) for excerpt in training), len(held_out))
     hours = sum(run.mels.lengths) * run.mels.front_end.hop / run.mels.front_end.sample_rate / 3600
     taught = sum(bool(excerpt.aesthetics) for excerpt in training)
+    heard = sum(bool(excerpt.speech) for excerpt in training)
     steps = schedule(run.job).steps(len(families(training)), run.job)
     run.findings.append(
         f"{len(training):,} windows trained on for {steps:,} steps and {len(held_out):,} held out, "
-        f"{hours:.1f} hours in all; Audiobox labelled {taught:,} of the former."
+        f"{hours:.1f} hours in all; Audiobox labelled {taught:,} of the former, and Whisper {heard:,}."
     )
     if is_new:
         set_label_scales(student.head.attributes, training)
@@ -65,20 +68,16 @@ def pretrain(run: TrainingRun) -> None:
         training,
         steps,
         4e-3 if is_new else 2e-4,
-        run.checkpoint("pretrain", steps),
+        run.checkpoint(f"pretrain on {taught} ratings", steps),
     )
     clean = [excerpt for excerpt in training if excerpt.is_clean]
     music = [excerpt for excerpt in clean if excerpt.origin in ("generated", "recorded")] or clean
     if is_new:
-        _train_text_encoder(run, music, teachers.musicnn.tags)
+        _train_text_encoder(run, music)
     _calibrate(run, music, set_scale=is_new)
     run.findings += _pair_findings(run, held_out)
-    recordings = [
-        recording
-        for recording in run.data.split(run.data.recordings, lambda r: r.group)[1]
-        if not recording.fields.get("flaw")
-    ]
-    clips = [recording.clip for recording in recordings if recording.fields.get("teach", True)][:MAX_CHECKED_CLIPS]
+    rated = (e.recording.clip for e in held_out if e.recording and e.aesthetics and not e.flaw)
+    clips = list(dict.fromkeys(rated))[:MAX_CHECKED_CLIPS]
 
     def check(bundle: Bundle) -> list[str]:
         encoded = [(clip, encoding) for clip in clips if (encoding := _encoded(bundle, clip))]
@@ -109,14 +108,12 @@ def _pair_findings(run: TrainingRun, held_out: list[Excerpt]) -> list[str]:
     return [f"A held-out clean excerpt beats its flawed copy, in float: {'; '.join(shares)}."]
 
 
-def _train_text_encoder(run: TrainingRun, music: list[Excerpt], tags: list[str]) -> None:
+def _train_text_encoder(run: TrainingRun, music: list[Excerpt]) -> None:
     student = run.student
     with torch.no_grad():
         vectors = calibration.window_vectors(student.audio, run.mels, [excerpt.mel for excerpt in music])
         traits = student.head.attributes(vectors).traits
-    steps = min(max(len(music) // 4, 300), 1500)
-    prompts = [excerpt.prompt for excerpt in music]
-    text_trainer.train_text_encoder(student, traits, prompts, run.data.captions, tags, steps)
+    text_trainer.train_text_encoder(student, traits, [excerpt.prompt for excerpt in music], run.data.captions)
 
 
 def _calibrate(run: TrainingRun, music: list[Excerpt], set_scale: bool) -> None:

@@ -15,7 +15,7 @@ from tiny_eval.export.job import OPEN, Job
 from tiny_eval.export.parts import Parts
 from tiny_eval.export.student.model import Student
 from tiny_eval.export.training import calibration
-from tiny_eval.export.training.finetune import CLIPS_PER_BATCH, window_store
+from tiny_eval.export.training.finetune import CLIPS_PER_BATCH, WindowStore
 from tiny_eval.io.cache import cache_folder
 from tiny_eval.model.bundle import Bundle
 from tiny_eval.model.fingerprint import digest
@@ -57,7 +57,7 @@ class TrainingRun:
     checks: list[Callable[[Bundle], list[str]]] = field(default_factory=list)  # more findings, on the finished bundle
 
     def __post_init__(self) -> None:
-        self.windows = window_store(self.mels)
+        self.windows = WindowStore(self.mels)
 
     @property
     def parts(self) -> Parts:

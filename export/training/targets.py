@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
 from tiny_eval.export.corpus.scores import INSTRUMENTS
@@ -11,7 +12,10 @@ from tiny_eval.export.student.audio_encoder import FRAMES_PER_STEP
 from tiny_eval.export.training.excerpts import Excerpt
 
 COMPONENTS = 96  # of Audiobox's embedding
+SPEECH_COMPONENTS = 64  # of Whisper's
 _RIDGE = 30.0
+_ESTIMATE_RIDGES = (3e2, 1e3, 3e3, 1e4, 3e4)
+_MOST_REGRESSED = 6000  # windows; the regression's time grows with their cube
 
 
 def _components(values: Tensor, count: int) -> Tensor:
@@ -80,11 +84,37 @@ def _of_windows(attributes: AttributeHead, excerpts: list[Excerpt], steps: int) 
     return targets
 
 
+def _from_whisper(excerpts: list[Excerpt], known: dict[str, Tensor], steps: int) -> dict[str, Tensor]:
+    """`speech` is its embedding five times a second.
+
+    Where Audiobox was not asked, `estimates` has its `aesthetics` and `embedding` as Whisper's summary predicts them.
+    """
+    speech = torch.full((len(excerpts), steps, SPEECH_COMPONENTS), torch.nan, dtype=torch.float16)
+    answers = torch.cat([known["aesthetics"], known["embedding"]], dim=1)
+    targets = {"speech": speech, "estimates": torch.full_like(answers, torch.nan)}
+    if not (heard := {index: excerpt.speech for index, excerpt in enumerate(excerpts) if excerpt.speech}):
+        return targets
+    sample = torch.tensor(np.concatenate([labels["frames"][::16] for labels in heard.values()])).float()
+    centre, projection = sample.mean(dim=0), _components(sample, SPEECH_COMPONENTS)
+    for index, labels in heard.items():
+        frames = torch.from_numpy(labels["frames"][:steps]).float()
+        speech[index, : len(frames)] = ((frames - centre) @ projection).half()
+    rows = torch.tensor(list(heard))
+    if not (rated := ~answers[rows, 0].isnan()).all():
+        summaries = torch.tensor(np.stack([labels["summary"] for labels in heard.values()])).float()
+        summaries = (summaries - summaries.mean(dim=0)) / (summaries.std(dim=0) + 1e-4)
+        regression = RidgeCV(_ESTIMATE_RIDGES, alpha_per_target=True)
+        regression.fit(summaries[rated][:_MOST_REGRESSED], answers[rows[rated]][:_MOST_REGRESSED])
+        targets["estimates"][rows[~rated]] = torch.tensor(regression.predict(summaries[~rated].numpy())).float()
+    return targets
+
+
 class Targets:
     """The audio encoder's targets for any crop of any excerpt."""
 
     def __init__(self, attributes: AttributeHead, excerpts: list[Excerpt], longest_frames: int) -> None:
         self._windows = _of_windows(attributes, excerpts, longest_frames // FRAMES_PER_STEP)
+        self._windows |= _from_whisper(excerpts, self._windows, longest_frames // FRAMES_PER_STEP)
         taught = ~self._windows["embedding"][:, 0].isnan()
         embeddings, scores = (self._windows[name][taught] for name in ("embedding", "aesthetics"))
         # A ridge regression from a window's embedding to its scores, [COMPONENTS, 5].
@@ -97,7 +127,8 @@ class Targets:
         found = {name: values[rows] for name, values in self._windows.items()}
         first = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP)
         positions = (first + torch.arange(frames // FRAMES_PER_STEP)).clamp(max=found["steps"].shape[1] - 1)
-        found["steps"] = found["steps"][torch.arange(len(rows))[:, None], positions].float()
+        for name in ("steps", "speech"):
+            found[name] = found[name][torch.arange(len(rows))[:, None], positions].float()
         embedding = found["steps"].nanmean(dim=1)
         found["aesthetics"] += (embedding - found["embedding"]) @ self._score_slopes
         return found | {"embedding": embedding}

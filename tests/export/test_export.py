@@ -66,7 +66,7 @@ def test_the_corpus_recipe_and_the_open_teachers_train_a_student_from_scratch(tu
     export(teacher="open", data=corpus, size="nano", from_scratch=True, epochs=40, out=(bundle := tmp_path / "bundle"))
     card, student = (bundle / "README.md").read_text(), Scorer(bundle)
     assert re.search(r"against Audiobox CE \+ PQ on \d+ held-out clips", card)
-    assert len(json.loads((bundle / "model.json").read_text())["teachers"]) == 3
+    assert len(json.loads((bundle / "model.json").read_text())["teachers"]) == 4
     clean = synth.song(0, 3, damage.RATE)[0]
     noisy = damage.damaged(clean, "noise", 1, np.random.default_rng(0))
     assert student.compare(clean, noisy, sample_rate=damage.RATE).preferred_candidate == "A"

@@ -34,14 +34,36 @@ def test_both_forms_of_audiobox_give_its_makers_scores(clip):
     np.testing.assert_allclose(network.label(clip(2.5))[0], UPSTREAM["audiobox"]["2.5"], atol=2e-3)
 
 
+def test_audiobox_in_int8_stays_near_its_makers_scores(clip):
+    import torch
+
+    from tiny_eval.export.teachers.audiobox import Audiobox
+
+    np.testing.assert_allclose(Audiobox(torch.int8).label(clip(2.5))[0], UPSTREAM["audiobox"]["2.5"], atol=0.25)
+
+
+def test_whispers_layers_are_those_of_transformers_own_forward_pass(clip):
+    import torch
+    from transformers import WhisperFeatureExtractor
+
+    from tiny_eval.export.teachers.whisper import WhisperEncoder
+
+    network, samples = WhisperEncoder(), clip(3).repeat(10)
+    samples *= 0.1 / samples.square().mean().sqrt()
+    mel = WhisperFeatureExtractor()(samples.numpy(), sampling_rate=16_000, return_tensors="pt").input_features
+    theirs = torch.cat(network.encoder(mel, output_hidden_states=True).hidden_states[:-1])  # it normalises the last
+    expected = torch.layer_norm(theirs - network.encoder.embed_positions.weight, theirs.shape[2:])
+    np.testing.assert_allclose(network.label(samples)[:-1], expected, atol=0.02)
+
+
 @needs_module("tensorflow")
 def test_musicnn_gives_its_makers_tags_and_embeddings(clip, cache):
     import torch
 
-    from tiny_eval.export.teachers.musicnn import Musicnn
+    from tiny_eval.export.teachers.musicnn import TAGS, Musicnn
 
     network, expected = Musicnn(cache, torch.device("cpu"), torch.float32), UPSTREAM["musicnn"]
     logits, embedding = network.label(clip(3))
-    assert dict(zip(network.tags, logits.tolist(), strict=True)) == pytest.approx(expected["logits"], abs=0.01)
+    assert dict(zip(TAGS, logits.tolist(), strict=True)) == pytest.approx(expected["logits"], abs=0.01)
     firsts = expected["first_embedding_values"]
     np.testing.assert_allclose(embedding.reshape(2, 200)[:, :8], [firsts["MTT"], firsts["MSD"]], atol=0.01)

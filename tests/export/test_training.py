@@ -118,3 +118,20 @@ def test_muon_steps_as_torchs_own_does(shape):
         for optimizer in optimizers:
             optimizer.step()
     assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
+
+
+def test_what_audiobox_was_not_asked_is_estimated_from_whisper():
+    from tiny_eval.export.student.attributes import AttributeHead
+    from tiny_eval.export.training.excerpts import Excerpt
+    from tiny_eval.export.training.targets import Targets
+
+    rng = np.random.default_rng(0)
+    qualities, excerpts = rng.normal(size=300).astype(np.float32), []
+    for index, quality in enumerate(qualities):
+        frames = rng.standard_normal((4, 128), np.float32)
+        speech = {"frames": frames, "summary": quality + rng.standard_normal(200, np.float32)}
+        rating = {"frames": frames, "scores": np.full(4, quality)} if index < 200 else None
+        excerpts.append(Excerpt(index, "group", str(index), aesthetics=rating, speech=speech))
+    estimates = Targets(AttributeHead(8), excerpts, 32).of_crops([*range(300)], np.zeros(300, int), 32)["estimates"]
+    assert estimates[:200].isnan().all()
+    np.testing.assert_allclose(estimates[200:, 0], qualities[200:], atol=0.3)

@@ -26,8 +26,11 @@ def export(
         bool, Option("--from-scratch", help="With --teacher open: do not start from the shipped student.")
     ] = False,
     heads: Annotated[
-        bool, Option("--heads", help="Keep the encoders of --teacher, and fit its heads on --data.")
+        bool, Option("--heads", help="Keep the audio encoder of --teacher, and fit all the rest on --data.")
     ] = False,
+    audiobox_clips: Annotated[
+        int | None, Option(min=8, metavar="N", help="With --teacher open: the most clips that slow Audiobox labels.")
+    ] = None,
     column: Columns = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="One seed gives one bundle.")] = 0,
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Try the whole path on this many rows.")] = None,
@@ -55,5 +58,6 @@ def export(
             limit=limit,
             dry_run=dry_run,
             heads=heads,
+            audiobox_clips=audiobox_clips,
         )
         run(job)
