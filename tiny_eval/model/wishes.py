@@ -21,6 +21,7 @@ _WORD = re.compile(
     r"|(?:bpm|tempo|темп|テンポ|템포|速度)(?:[ :=]|is|of|at|around|about)*(?P<after>\d{2,3}(?:\.\d+)?)\b(?: ?bpm)?)"
     r"|--no\b|no\.? ?\d+\b(?! ?bpm)(?<!808)|\d+(?:\.\d+)?|[a-zßа-я]+|\n\s*\n|\n *[-*•]| - |\n|[^\s'’\"*-]"
 )
+_MINUS = re.compile(r"(\S |,)-$")  # at the start of a line it is a bullet
 # A comma may continue a negated list; a break ends that, but not a list under a heading; a stop ends both.
 _PUNCTUATION = {
     **dict.fromkeys(",、", "comma"),
@@ -77,7 +78,7 @@ def _phrase(words: list[str]) -> tuple[str, int]:
         roles = _roles().get(_key(words[:length]), [])
         if words[length : length + 1] in ([":"], ["="]) and (heading := [r for r in roles if r.endswith("heading")]):
             return heading[0], length + 1
-        if others := [role for role in roles if not role.endswith("heading")]:
+        if others := [role for role in roles if not role.endswith(("heading", "tail"))]:
             return others[0], length
     return "word", 1
 
@@ -91,8 +92,13 @@ def _tokens(prompt: str) -> Iterator[_Token]:
         role, length = _phrase(words[index : index + _LONGEST_PHRASE + 1])
         following, value, bpm = "".join(words[index + length : index + length + 1]), "", None
         stem = re.sub("(less|free|frei|los)$", "", word)
-        if role == "not after" and word.isascii() and following.isalpha():  # as in "forbidden love"
-            role = "word"
+        goes_on = following.isalpha() and "tail" not in roles.get(following, ())
+        if role == "not after" and word.isascii() and goes_on:  # as in "forbidden love"
+            role, length = _PUNCTUATION.get(word, "word"), 1
+        elif role == "take":
+            role = "not" if "omissible" in roles.get(following, ()) else "word"
+        elif role == "omissible" and _MINUS.search(folded, max(0, match.start() - 3), match.start()):
+            role, value = "without", word
         elif match["tempo"]:
             tempi = [float(number) for number in match.group("low", "high", "after") if number]
             if min(tempi) >= _SLOWEST_BPM and max(tempi) <= _FASTEST_BPM:
@@ -101,7 +107,7 @@ def _tokens(prompt: str) -> Iterator[_Token]:
             role, value = role.split(" ", 1)
         elif stem != word and "omissible" in roles.get(stem, ()):
             role, value = "without", stem
-        elif following in ("free", "less", "frei") and length == 1:
+        elif following in ("free", "less", "frei") and length == 1 and word.isalpha():
             if role == "omissible" or folded[match.end()] == "-":
                 role, value, length = "without", word, 2
         elif role == "word":
