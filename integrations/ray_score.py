@@ -216,11 +216,12 @@ def main(
     ref_audio: options.RefAudio = None,
     column: options.Columns = None,
     root: options.Root = None,
+    sample_seconds: options.SampleSeconds = None,
     model: options.Model = DEFAULT_MODEL,
     address: Annotated[str | None, typer.Option(help="The cluster; by default RAY_ADDRESS, else this machine.")] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Redo tasks in which a row failed.")] = False,
 ) -> None:
-    inputs = open_inputs(places, root, column, prompt, lyrics, ref_audio)
+    inputs = open_inputs(places, root, column, prompt, lyrics, ref_audio, sample_seconds)
     if inputs.rereadable:
         next(inputs.listing())  # what is wrong with the call is said before a cluster starts
     parts, label = inputs.split(), Manifest.load(find_bundle(model)).label
