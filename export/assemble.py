@@ -43,7 +43,7 @@ def from_student(job: Job, out: Path) -> Manifest:
 
 
 def with_heads(job: Job, data: TrainingData, out: Path) -> Manifest:
-    """The student's own graphs, unchanged, with the heads that are fitted on them."""
+    """The student's audio encoder, unchanged, with all that is fitted on it."""
     from tiny_eval.export.heads.stage import fit_heads
 
     assert job.start

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.audio.samples import Samples
-from tiny_eval.audio.windows import load_mono
+from tiny_eval.audio.windows import WindowStream
 from tiny_eval.bench import stats
 from tiny_eval.bench.findings import Finding
 from tiny_eval.bench.signals import song_flaws
@@ -30,8 +30,10 @@ def song_findings(bundle: Bundle, clips: Sequence[Clip]) -> Iterator[Finding]:
 
     @lru_cache(16)
     def opening(index: int) -> Samples:
+        """Without silence at its ends, which some versions would fill with sound, and so escape its charge."""
         with suppress(TinyEvalError):  # the other probes report it
-            return load_mono(clips[index], FrontEnd(max_seconds=_LONGEST_SECONDS))
+            windows = WindowStream(clips[index], FrontEnd(max_seconds=_LONGEST_SECONDS, last_window="short"))
+            return np.concatenate([np.zeros(0, np.float32), *(window.samples for window in windows)])
         return np.zeros(0, np.float32)
 
     long = [index for index in range(len(clips)) if len(opening(index)) >= _SHORTEST_SECONDS * RATE]

@@ -1,6 +1,5 @@
 """Build the training corpus. An interrupted run continues where it stopped."""
 
-import csv
 import json
 from collections import Counter
 from importlib import import_module
@@ -11,24 +10,16 @@ import soundfile
 from typer import Argument, Option, Typer
 
 from tiny_eval.errors import TinyEvalError, needs_extra
+from tiny_eval.export.corpus.captions import MusicCaps, read_captions
 from tiny_eval.io.atomic import write_text
 from tiny_eval.io.cache import cache_folder
 from tiny_eval.io.columns import parse_columns
-from tiny_eval.io.parsers import open_text
 from tiny_eval.io.program import run_program
 from tiny_eval.io.terminal import say
 
 app = Typer(add_completion=False, pretty_exceptions_enable=False)
 
 _CORPUS_BYTES = 17e9
-
-
-def _captions(musiccaps: Path) -> str:
-    with open_text(musiccaps) as file:
-        texts = [entry.get(name) for entry in csv.DictReader(file) for name in ("caption", "aspect_list")]
-    if not any(texts):
-        raise TinyEvalError(f"{musiccaps}: has no `caption` column; give MusicCaps' musiccaps-public.csv")
-    return "".join(" ".join((text or "").strip("[]").replace("'", "").split()) + "\n" for text in texts)
 
 
 def _check_machine(out: Path) -> None:
@@ -54,9 +45,7 @@ def build(
         list[Path] | None,
         Option(exists=True, help="Your clips: a folder, or rows with prompts or tags; may be repeated."),
     ] = None,
-    musiccaps: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="MusicCaps' CSV, for its text alone.")
-    ] = None,
+    musiccaps: MusicCaps = None,
     only: Annotated[bool, Option("--only-generated", help="Leave out Debian's audio and the rendered scores.")] = False,
     column: Annotated[list[str] | None, Option(metavar="FIELD=NAME", help="Read FIELD from your column NAME.")] = None,
 ) -> None:
@@ -67,7 +56,7 @@ def build(
 
         data = [read_training_data(path, None, parse_columns(column)).on_disk() for path in generated or ()]
         recordings = [recording for part in data for recording in part.recordings]
-        captions = _captions(musiccaps) if musiccaps else None
+        captions = read_captions(musiccaps) if musiccaps else None
         if not only:
             _check_machine(out)
         works = list(sources.works(recordings, None if only else cache_folder() / "debian"))

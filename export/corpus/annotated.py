@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from tiny_eval.errors import needs_extra
+from tiny_eval.export.corpus.captions import MusicCaps, read_captions
 from tiny_eval.io.atomic import write_text
 from tiny_eval.io.cache import cache_folder
 from tiny_eval.io.program import run_program
@@ -27,12 +28,12 @@ TRACK_PACKAGES = (
 HELD_OUT_SOUND_FONT = "timgm6mb-soundfont"
 _SOLO_SOUND_FONT = "csound-soundfont"  # solos gain most from another maker's sounds
 _KNOWN_FIELDS = ("source", "licence", "genre", "feel", "instruments", "bpm")
-_METRONOMES = 150
+_METRONOMES, _DRUM_MACHINES = 150, 300
 _TRACKS_PER_PACKAGE = 30
 
 
 def _works(cache: Path, validation: bool) -> Iterator[Any]:
-    from tiny_eval.export.corpus import debian, renders, sources
+    from tiny_eval.export.corpus import beats, debian, renders, sources
     from tiny_eval.export.corpus.recipe import Work
     from tiny_eval.export.data.splits import is_held_out
 
@@ -59,7 +60,10 @@ def _works(cache: Path, validation: bool) -> Iterator[Any]:
             yield Work(f"{group}/{kind}", group, sources.debian_fields(package, "rendered"), families)
     fields = {"source": "synthesised metronomes", "licence": "this project's", "origin": "non_music"}
     for name in (f"metronome/{index}" for index in range(0 if validation else _METRONOMES)):
-        yield Work(name, name, fields, renders.metronome_families)
+        yield Work(name, name, fields, beats.metronome_families)
+    fields = fields | {"source": "synthesised drum machines"}
+    for name in (f"drum machine/{index}" for index in range(0 if validation else _DRUM_MACHINES)):
+        yield Work(name, name, fields, beats.drum_machine_families)
 
 
 def _tracks(cache: Path, validation: bool) -> Iterator[dict[str, Any]]:
@@ -89,15 +93,19 @@ def _given(paths: list[Path]) -> Iterator[dict[str, Any]]:
 def build(
     out: Annotated[Path, Argument(help="The folder to fill.")],
     clips: Annotated[list[Path] | None, Option(exists=True, help="Rows of your own; repeatable.")] = None,
+    musiccaps: MusicCaps = None,
     validation: Annotated[bool, Option("--validation", help="The held-out pieces, on another sound font.")] = False,
 ) -> None:
     """Write OUT/annotated.jsonl and its audio."""
+    captions = read_captions(musiccaps) if musiccaps else None
     with needs_extra("corpus"):
         from tiny_eval.export.corpus import recipe
 
         rows = [*_given(clips or []), *_tracks(cache_folder() / "debian", validation)]
         rows += recipe.write_all(list(_works(cache_folder() / "debian", validation)), out)
     write_text(out / "annotated.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    if captions:
+        write_text(out / "captions.txt", captions)
     say(f"Wrote {len(rows):,} rows to {out / 'annotated.jsonl'}.")
 
 

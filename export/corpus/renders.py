@@ -1,4 +1,4 @@
-"""Rendered 10 s clips whose instruments and tempo are known: solos, small ensembles, accompaniments and metronomes."""
+"""Rendered 10 s clips whose instruments and tempo are known: solos, small ensembles and accompaniments."""
 
 import os
 import re
@@ -13,7 +13,6 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from tiny_eval.audio.samples import Samples
 from tiny_eval.bench.signals import damage, synth
 from tiny_eval.errors import TinyEvalError
 from tiny_eval.export.corpus import recipe, scores
@@ -171,20 +170,3 @@ def accompaniment_families(
         played = replace(groove, notes=notes, beats_per_minute=bpm)
         played.notes["pitch"] += played.pitched * rng.integers(-4, 5)
         yield [_excerpt(scores.excerpt(played, rng.uniform(0, 1)), sound_fonts, rng)]
-
-
-def _click(rng: Generator) -> Samples:
-    times = np.arange(damage.RATE // 5) / damage.RATE
-    tone = np.sin(2 * np.pi * 2 ** rng.uniform(5.7, 12) * times)
-    sound = damage.at_level(damage.coloured_noise(len(times), rng.random(), rng), 1) if rng.random() < 0.4 else tone
-    return (sound * np.exp(-times * 2 ** rng.uniform(4.5, 9))).astype(np.float32)
-
-
-def metronome_families(work: Work, rng: Generator) -> Iterator[Family]:
-    """With nothing between the clicks, each click is a beat, at any tempo."""
-    bpm, click = float(np.exp(rng.uniform(np.log(48), np.log(200)))), _click(rng)
-    downbeat = rng.choice([1, 1, 1.6]) * (click if rng.random() < 0.7 else _click(rng))
-    samples, bar = np.zeros(recipe.WINDOW + len(click), np.float32), rng.choice([3, 4, 4])
-    for beat, start in enumerate(np.arange(0, recipe.WINDOW, 60 / bpm * damage.RATE).astype(int)):
-        samples[start : start + len(click)] += click if beat % bar else downbeat
-    yield [Excerpt(samples[: recipe.WINDOW], {"voice": False, "bpm": round(bpm, 2)})]

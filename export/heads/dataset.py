@@ -48,9 +48,9 @@ class Track:
 
 def _stored(encoding: Encoding, name: str = "") -> Labels:
     arrays = {"frames": encoding.frames, "spans": encoding.spans, "weights": encoding.weights}
-    arrays |= {"powers": encoding.powers, "seconds": [encoding.seconds]}
+    arrays |= {"powers": encoding.powers, "seconds": [encoding.seconds], "summaries": encoding.summaries}
     stored = {f"{name}{key}": np.array(values, np.float32) for key, values in arrays.items()}
-    return stored if name else stored | {"onsets": np.array(encoding.onsets), "summaries": np.array(encoding.summaries)}
+    return stored if name else stored | {"onsets": np.array(encoding.onsets)}
 
 
 def _restored(labels: Labels, name: str = "") -> Encoding:
@@ -58,7 +58,7 @@ def _restored(labels: Labels, name: str = "") -> Encoding:
         labels[f"{name}{key}"] for key in ("frames", "spans", "weights", "powers", "seconds")
     )
     times = [(start, end) for start, end in spans.tolist()]
-    details = {"onsets": labels["onsets"], "summaries": list(labels["summaries"])} if not name else {}
+    details = {"onsets": None if name else labels["onsets"], "summaries": list(labels[f"{name}summaries"])}
     return Encoding(list(frames), times, weights, [], list(powers), float(seconds[0]), (), **details)  # type: ignore[arg-type]
 
 
@@ -87,7 +87,7 @@ class TrackEncoder:
         glitches = partial(song_flaws.glitch, count=max(1, len(song) // (_SECONDS_BETWEEN_GLITCHES * RATE)))
         for name, flaw in (_VERSIONS | {"glitch": glitches}).items():
             samples, marks = flaw(song, others, rng)
-            labels |= _stored(self._bundle.encode(Clip(samples, RATE)), name)
+            labels |= _stored(self._bundle.encode(Clip(samples, RATE), with_onsets=False), name)
             labels[f"{name}marks"] = np.array(marks, np.float32).reshape(-1, 2)
         return labels
 
@@ -119,7 +119,7 @@ class TrackEncoder:
             nearby = [order[(index - back) % len(order)] for back in range(1, _COLLAGE_SOURCES)]
             rng = np.random.default_rng([self._seed, int(content, 16)])
             spoil = partial(self._spoil, songs[content].recording.clip, partial(any_opening, nearby), rng)
-            labels = self._cache.fetch(self._name, digest(content, str(self._seed), *nearby), spoil)
+            labels = self._cache.fetch(self._name, f"spoiled {digest(content, str(self._seed), *nearby)}", spoil)
             songs[content].versions.update(
                 {name: Version(_restored(labels, name), labels[f"{name}marks"]) for name in _VERSIONS}
             )

@@ -13,6 +13,8 @@ from tiny_eval.model.session import Array
 
 # A steeper charge would let damage pay, since damage moves alignment a little in either direction.
 _THRESHOLDS, _SLOPES = np.arange(0.5, 2.01, 0.125), np.arange(0.5, 2.51, 0.25)
+# Teachers rate metal and ambient up to three deviations below pop, and a miss must cost more than that.
+_LARGEST_CHARGE = 6.0
 _RIVALS = 20  # other prompts' clips that meet each prompt
 _PAIRS = 20_000
 _SOUND_WEIGHT = 0.3  # of ordering takes that both fit by musicality, beside making a miss lose
@@ -61,4 +63,5 @@ def fit_miss_charge(bundle: Bundle, unseen: list[Track], generated: list[Track],
         misses_lose = np.mean(gaps + own_fit - other_fit > 0)
         return float(misses_lose + _SOUND_WEIGHT * np.mean((gaps + first_fit - second_fit) * gaps >= 0))
 
-    return max((MissCharge(float(t), float(s)) for t, s in product(_THRESHOLDS, _SLOPES)), key=merit)
+    charges = (MissCharge(float(t), float(s), most=_LARGEST_CHARGE) for t, s in product(_THRESHOLDS, _SLOPES))
+    return max(charges, key=merit)

@@ -1,18 +1,19 @@
 """Train the song-level head: its detectors of level jumps and glitches, then its verdict on the whole song."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from scipy import linalg
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tiny_eval.export.heads.dataset import Track
+from tiny_eval.export.heads.dataset import Track, Version
 from tiny_eval.export.student import song_head
-from tiny_eval.export.student.song_head import COMPONENTS, SongHead
+from tiny_eval.export.student.song_head import SongHead
 from tiny_eval.export.trainer import fit
 from tiny_eval.model.audio_encoder import POWER_SECONDS, Encoding
 from tiny_eval.model.song import FLAW_KINDS
@@ -23,7 +24,8 @@ _COLLAGES_PER_SONG = 2
 _NEIGHBOURS = 30
 _GLITCH_SECONDS = 0.9  # a window with less of a blast than this teaches nothing
 # How many times worse a false alarm is than a miss, as log odds. A song has many windows that could raise one.
-_SONG_CAUTION, _WINDOW_CAUTION = 0.0, 1.0
+_WINDOW_CAUTION = 1.0
+_SONG_CAUTIONS = (-2.0, 0.0, 0.0)  # real songs lie far further from a loop than the least plain loops do from a song
 
 
 class _Song(NamedTuple):
@@ -33,8 +35,12 @@ class _Song(NamedTuple):
 
     @classmethod
     def of(cls, encoding: Encoding) -> "_Song":
-        windows, powers = torch.tensor(np.concatenate(encoding.frames)), torch.tensor(np.array(encoding.powers))
-        return cls(windows, torch.tensor(encoding.weights), song_head.levels(powers))
+        audio, summaries, powers = map(
+            torch.tensor, (np.concatenate(encoding.frames), np.array(encoding.summaries), np.array(encoding.powers))
+        )
+        return cls(
+            song_head.window_features(audio, summaries), torch.tensor(encoding.weights), song_head.levels(powers)
+        )
 
     @property
     def level(self) -> Tensor:
@@ -65,7 +71,9 @@ def _jump_examples(tracks: list[Track], rng: Generator) -> Iterator[tuple[Tensor
         blocks = ((version.marks[:, 0] - version.encoding.spans[0][0]) / POWER_SECONDS).astype(int)
         found = song_head.jump_features(level)[blocks[(blocks >= 0) & (blocks < len(level) - 2)]].repeat(2, 1)
         clean = song_head.jump_features(_Song.of(item.encoding).level)
-        clean = torch.cat([clean[clean[:, 6].topk(30).indices], clean[rng.integers(len(clean), size=20)]])
+        clean = torch.cat(
+            [clean[clean[:, song_head.MEAN_OVER_A_SECOND].topk(30).indices], clean[rng.integers(len(clean), size=20)]]
+        )
         yield torch.cat([found, clean]), torch.cat([torch.ones(len(found), 1), torch.zeros(len(clean), 1)])
 
 
@@ -89,19 +97,26 @@ def _glitch_examples(tracks: list[Track]) -> Iterator[tuple[Tensor, Tensor]]:
             yield features[kept], (hit[kept, None] > 0).float()
 
 
-def _songs(tracks: list[Track], repeats: list[bool], rng: Generator) -> Iterator[tuple[_Song, list[float]]]:
+def _with_one_glitch(song: _Song, glitched: Version, rng: Generator) -> _Song:
+    """One bad window in a long song does not make it a collage."""
+    middle = glitched.marks[0].mean()
+    hit = int(np.argmin([abs((start + end) / 2 - middle) for start, end in glitched.encoding.spans]))
+    windows, place = song.windows.clone(), rng.integers(len(song.windows))
+    windows[place] = _Song.of(glitched.encoding).windows[hit]
+    return song._replace(windows=windows)
+
+
+def _songs(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list[float]]]:
     """Each with its labels for the first three FLAW_KINDS."""
-    for item, is_meant_to_repeat in zip(tracks, repeats, strict=True):
+    for item in tracks:
         whole, count = _Song.of(item.encoding), len(item.encoding.frames)
         yield whole, [0, 0, 0]
         for length in rng.integers(3, 10, size=3 * (count > 4)):
             yield whole.part(int(rng.integers(max(1, count - length))), int(length)), [0, 0, 0]
         for name, version in item.versions.items():
-            labels = [float(name == kind) for kind in FLAW_KINDS[:3]]
-            if name == "repetition" and is_meant_to_repeat:
-                labels[0] = np.nan
-            if name != "glitch":
-                yield _Song.of(version.encoding), labels
+            yield _Song.of(version.encoding), [float(name == kind) for kind in FLAW_KINDS[:3]]
+        if item.versions:
+            yield _with_one_glitch(whole, item.versions["glitch"], rng), [0, 0, 0]
 
 
 def _collages(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list[float]]]:
@@ -117,14 +132,28 @@ def _collages(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list
         yield _Song(windows, weights, levels - levels.max()), [0, 1, 0]
 
 
-def train_song_head(tracks: list[Track], repeats: list[bool], seed: int) -> SongHead:
-    """`tracks` have two windows or more, and `repeats` says which are in a style that is meant to repeat."""
+def _scatter(encodings: Iterable[Encoding]) -> Tensor:
+    """The mean covariance of one clip's windows."""
+    songs = [_Song.of(encoding).windows.double() for encoding in encodings]
+    differences = torch.cat([(windows - windows.mean(dim=0)) / len(windows) ** 0.5 for windows in songs])
+    return differences.T @ differences / len(songs)
+
+
+def _discriminants(wide: Tensor, narrow: Tensor, count: int) -> Tensor:
+    """Fisher's directions, along which the first scatter most exceeds the second, [width, count]."""
+    shrunk = narrow + narrow.diagonal().mean() * torch.eye(len(narrow))
+    return torch.tensor(linalg.eigh(wide, shrunk)[1][:, -count:]).float() / count**0.5
+
+
+def train_song_head(tracks: list[Track], seed: int) -> SongHead:
+    """`tracks` have two windows or more."""
     torch.manual_seed(seed)
-    head, rng = SongHead(tracks[0].encoding.frames[0].shape[1]), np.random.default_rng(seed)
+    head, rng = SongHead(_Song.of(tracks[0].encoding).windows.shape[1]), np.random.default_rng(seed)
     long = [item for item in tracks if item.versions]
-    differences = torch.cat([(w := _Song.of(item.encoding).windows) - w.mean(dim=0) for item in long])
-    variances, axes = torch.linalg.eigh(torch.cov(differences.T))
-    head.projection = axes[:, -COMPONENTS:] * (COMPONENTS * variances[-COMPONENTS:].clamp(min=1e-6)) ** -0.5
+    songs = _scatter(item.encoding for item in long)
+    collages, loops = (_scatter(t.versions[name].encoding for t in long) for name in ("collage", "repetition"))
+    count = head.projections.shape[2]
+    head.projections = torch.stack([_discriminants(collages, songs, count), _discriminants(songs, loops, count)])
     for title, network, examples, noise in (
         ("Training on level jumps", head.jumps, _jump_examples(long, rng), 0.05),
         ("Training on glitches", head.glitches, _glitch_examples(tracks), 0.5),
@@ -133,12 +162,12 @@ def train_song_head(tracks: list[Track], repeats: list[bool], seed: int) -> Song
         _fit_classifier(title, network, inputs, labels, noise)
     features, verdicts = [], []
     with torch.no_grad():
-        for song, verdict in chain(_songs(tracks, repeats, rng), _collages(long, rng)):
+        for song, verdict in chain(_songs(tracks, rng), _collages(long, rng)):
             jumps = head.jumps(song_head.jump_features(level := song.level))[:, 0]
             features.append(head.song_features(song.windows, song.weights, level, jumps))
             verdicts.append(verdict)
     _fit_classifier("Training on whole songs", head.whole, torch.stack(features), torch.tensor(verdicts).float(), 0.05)
     with torch.no_grad():
-        head.whole.get_parameter("3.bias").sub_(_SONG_CAUTION)
+        head.whole.get_parameter("3.bias").sub_(torch.tensor(_SONG_CAUTIONS))
         head.glitches.get_parameter("3.bias").sub_(_WINDOW_CAUTION)
     return head.eval()

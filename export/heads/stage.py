@@ -1,4 +1,4 @@
-"""`tiny-eval export --heads`: fit the tags, the tempo head, the song-level head and the scoring rule, in that order."""
+"""`tiny-eval export --heads`: fit the words, the tags, the tempo head, the song-level head and the scoring rule."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,15 +16,18 @@ from tiny_eval.export.heads.song import train_song_head
 from tiny_eval.export.heads.tag_labels import TagLabeller, tag_words
 from tiny_eval.export.heads.tags import train_tags
 from tiny_eval.export.heads.tempo import stated_bpm, train_tempo_head
+from tiny_eval.export.heads.words import HeldOut, can_learn_words, learn_words
 from tiny_eval.export.onnx.graphs import export_graph
+from tiny_eval.export.onnx.package import synthetic_clips, write_graphs
 from tiny_eval.export.onnx.quantize import compact, simplify
+from tiny_eval.export.parts import Parts
+from tiny_eval.export.student.model import Student
 from tiny_eval.export.training.calibration import measured_scale
 from tiny_eval.model import tempo
-from tiny_eval.model.analysis import Analysis
 from tiny_eval.model.bundle import Bundle, Context
 from tiny_eval.model.card import markdown_text
-from tiny_eval.model.manifest import MissCharge
-from tiny_eval.model.song import SHORTEST_SONG_SECONDS, may_repeat
+from tiny_eval.model.manifest import Manifest, MissCharge
+from tiny_eval.model.song import SHORTEST_SONG_SECONDS
 from tiny_eval.model.text_encoder import load_tokenizer
 
 _FEWEST_SONGS = 4
@@ -55,13 +58,25 @@ def _check(tracks: list[Track]) -> None:
         raise TinyEvalError(f"--data has {songs} songs of {SONG_SECONDS} s or more; --heads needs {_FEWEST_SONGS}")
 
 
+def _replace_words(folder: Path, student: Student, tracks: list[Track], captions: list[str], seed: int) -> HeldOut:
+    held_out = learn_words(student, tracks, captions, seed)
+    student.round_to_master_precision()
+    student.save(folder)
+    parts = Parts(student.audio, student.text, student.head, student.tokenizer, Manifest.load(folder))
+    write_graphs(parts, folder, True, [], synthetic_clips(16, 6, 100))
+    return held_out
+
+
 def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[str]:
     """Add the heads to the student in `folder`, and return sentences for its card, which so far is `card`."""
-    never_met = {id(recording) for recording in _unseen_recordings(data, card)}
+    student = Student.load(folder)
+    keeps_words = not can_learn_words(student, data)
+    never_met = {id(recording) for recording in _unseen_recordings(data, card)} if keeps_words else set()
+    tracks = TrackEncoder(Bundle.load(folder), data.recordings, seed).tracks()
+    _check(tracks)
+    held_out = None if keeps_words else _replace_words(folder, student, tracks, data.captions, seed)
     bundle, tokenizer = Bundle.load(folder), load_tokenizer(folder / "tokenizer.json")
     manifest, labeller = bundle.manifest, TagLabeller(tokenizer)
-    tracks = TrackEncoder(bundle, data.recordings, seed).tracks()
-    _check(tracks)
     songs = [item for item in tracks if item.encoding.weights.sum() >= SHORTEST_SONG_SECONDS]
     example = next(item.encoding for item in songs if item.versions)
     examples = {
@@ -69,10 +84,11 @@ def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[st
         "audio_weights": torch.tensor(example.weights),
         "powers": torch.stack([torch.tensor(powers) for powers in example.powers]),
         "summaries": torch.stack([torch.tensor(summary) for summary in example.summaries]),
+        "may_repeat": torch.zeros(1),
         "candidates": torch.zeros(tempo.CANDIDATES, tempo.FEATURES),
     }
 
-    tags = train_tags(bundle, labeller, tracks, seed)
+    tags = train_tags(bundle, labeller, tracks, held_out.tags if held_out else {}, seed)
     added = _write(tags.tagger, examples, "tags", folder / "tags.onnx")
     words: dict[str, list[str]] = {}
     for word, tag in tag_words(tokenizer).items():
@@ -83,16 +99,16 @@ def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[st
         added += _write(tempo_head, examples, "logits", folder / "tempo.onnx")
 
     bundle = replace(bundle, manifest=manifest)
-    repeats = [may_repeat(Analysis(bundle, t.encoding, bundle.run_head(t.encoding)).genres) > 0.5 for t in songs]
-    added += _write(train_song_head(songs, repeats, seed), examples, "flaws", folder / "song.onnx")
+    added += _write(train_song_head(songs, seed), examples, "flaws", folder / "song.onnx")
 
     def with_charge(miss: MissCharge | None) -> Bundle:
         calibration = replace(manifest.calibration, miss=miss, charges_flaws=True)
         return replace(bundle, manifest=replace(manifest, calibration=calibration))
 
     generated = [item for item in tracks if item.recording.fields.get("origin") == "generated"] or tracks
-    unseen = [item for item in tracks if id(item.recording) in never_met]
-    miss = rule.fit_miss_charge(with_charge(MissCharge(0, 0)), unseen, generated, seed)
+    unseen = held_out.tracks if held_out else [item for item in tracks if id(item.recording) in never_met]
+    uncharged = with_charge(MissCharge(0, 0))
+    miss = rule.fit_miss_charge(held_out.bundle(uncharged) if held_out else uncharged, unseen, generated, seed)
     if miss is None:
         raise TinyEvalError("--heads could not decode the prompted rows from the sources that the student never met")
     final = with_charge(miss)
@@ -105,10 +121,12 @@ def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[st
     ).save(folder)
     dropped = [name.partition("/")[2] for name in labeller.names if name not in tags.calibration]
     return [
-        f"The encoders were left as they were. On their embeddings of {len(tracks):,} clips, the tagger, "
+        f"The audio encoder was left as it was. On its embeddings of {len(tracks):,} clips, "
+        + "the text encoder, the genre and mood tags, " * (not keeps_words)
+        + "the tagger, "
         "the tempo head and the song-level head were trained, and the tags calibrated.",
         f"{sum(bool(stated_bpm(item)) for item in tracks):,} clips stated a tempo, and "
         f"{sum(bool(item.versions) for item in songs):,} songs were spoiled in each of four ways.",
-        f"The charge for a miss was fitted on {len(unseen):,} clips from sources that the encoders never met.",
+        f"The charge for a miss was fitted on {len(unseen):,} clips, with a text encoder that never met them.",
         f"Tags that are never named, since they were not heard reliably: {', '.join(dropped) or 'none'}.",
     ]

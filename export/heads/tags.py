@@ -1,18 +1,19 @@
 """Train the instrument tagger, and calibrate every tag on predictions for recordings that it did not learn from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy import optimize, special
-from sklearn.metrics import roc_auc_score
+from scipy import special
 from torch import Tensor
 from torch.nn import functional as F
 
 from tiny_eval.bench.datasets.annotations import with_families
 from tiny_eval.export.heads.dataset import Track
 from tiny_eval.export.heads.folds import FOLDS, folds
+from tiny_eval.export.heads.tag_calibration import calibrate_tags
 from tiny_eval.export.heads.tag_labels import TagLabeller
 from tiny_eval.export.student.tagger import Tagger
 from tiny_eval.export.trainer import fit
@@ -29,11 +30,6 @@ _WEIGHT_DECAY = 6e-3
 _SOLO_DISCOUNT = 0.5  # rendered solos are many, and should not crowd the mixes out of a batch
 _INPUTS_PER_HIDDEN_UNIT = 12
 _CALIBRATION_WEIGHTS = 0.25, 0.05  # of recordings and of renders, times their weights in training
-_RELIABLE_AUC = 0.7
-_FEWEST_EXAMPLES = 5
-_MISSED_SHARE = 0.08  # of the clips that have a tag, this many may be called without it
-_EVIDENCE_OF_ABSENCE = 4  # so may a clip where it is this many times less likely than usual
-_HIGHEST_ABSENT = 0.3
 
 
 @dataclass(frozen=True)
@@ -110,32 +106,16 @@ def _train_tagger(
     return _mean(networks, centre, spread), held_out
 
 
-def calibrated(logits: Array, labels: Array, weights: Array) -> TagCalibration | None:
-    """Platt's method, drawn towards no change where labels are few. None for a tag that cannot be heard reliably."""
-    has, lacks = (weights > 0) & (labels == 1), (weights > 0) & (labels == 0)
-    if min(has.sum(), lacks.sum()) < _FEWEST_EXAMPLES:
-        return None
-    if roc_auc_score(labels, logits, sample_weight=weights) < _RELIABLE_AUC:
-        return None
-
-    def surprise(line: Array) -> float:
-        right = special.log_expit((line[0] * logits + line[1]) * (2 * labels - 1))
-        return float((line[0] - 1) ** 2 + 0.2 * line[1] ** 2 - weights @ right)
-
-    scale, offset = optimize.minimize(surprise, [1, 0], bounds=[(0.1, 4), (-10, 10)]).x
-    low = np.quantile(logits[has], _MISSED_SHARE, weights=weights[has], method="inverted_cdf")
-    usual = np.average(labels, weights=weights)
-    absent_below = min(max(special.expit(scale * low + offset), usual / _EVIDENCE_OF_ABSENCE), _HIGHEST_ABSENT)
-    return TagCalibration(*(round(float(value), 4) for value in (scale, offset, absent_below)))
-
-
-def train_tags(bundle: Bundle, labeller: TagLabeller, tracks: list[Track], seed: int) -> TrainedTags:
-    """Genres, moods and voices stay the head's, which learned them from its teachers and never met these labels."""
+def train_tags(
+    bundle: Bundle, labeller: TagLabeller, tracks: list[Track], held_out_tags: Mapping[str, Array], seed: int
+) -> TrainedTags:
+    """Genres, moods and voices stay the head's. `held_out_tags` replace those that it learned from these tracks."""
     names = labeller.names
     labels, weights = map(np.array, zip(*(labeller(item.recording) for item in tracks), strict=True))
     outputs = dict(
         zip(bundle.manifest.tags, np.array([bundle.run_head(t.encoding)["tags"] for t in tracks]).T, strict=True)
     )
+    outputs |= held_out_tags
     columns = [index for index, name in enumerate(names) if name.startswith("instrument/")]
     tagger_tags = [names[index] for index in columns]
     truth, known = (torch.tensor(values[:, columns]) for values in (labels, weights))
@@ -145,5 +125,4 @@ def train_tags(bundle: Bundle, labeller: TagLabeller, tracks: list[Track], seed:
     is_real = np.array([item.recording.fields.get("origin") not in ("rendered", "synthesised") for item in tracks])
     weights[:, columns] *= (weights[:, columns] >= 1) * np.where(is_real, *_CALIBRATION_WEIGHTS)[:, None]
     logits = special.logit(np.array([outputs[name] for name in names], float).clip(1e-6, 1 - 1e-6))
-    fitted = {name: calibrated(logits[i], labels[:, i], weights[:, i]) for i, name in enumerate(names)}
-    return TrainedTags(tagger, tagger_tags, {name: line for name, line in fitted.items() if line})
+    return TrainedTags(tagger, tagger_tags, calibrate_tags(names, logits.T, labels, weights))

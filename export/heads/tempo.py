@@ -22,6 +22,7 @@ _CROPS_OF_A_RECORDING = 16  # recordings with a tempo are few, and renders many
 _SPEED_OCTAVES = 0.2  # the onsets are also read this much faster or slower
 _STEPS, _BATCH = 1500, 256
 _INPUT_NOISE = 0.1
+_MEMBERS = 4  # single networks disagree on close calls
 
 
 def stated_bpm(item: Track) -> float | None:
@@ -54,15 +55,19 @@ def train_tempo_head(tracks: list[Track], seed: int) -> TempoHead | None:
     if not (examples := list(_examples(tracks, np.random.default_rng(seed)))):
         return None
     features, priors, right = (torch.tensor(np.array(part)) for part in zip(*examples, strict=True))
-    torch.manual_seed(seed)
-    head = TempoHead()
 
-    def loss(rng: Generator) -> Tensor:
-        rows = rng.integers(len(features), size=_BATCH)
-        noisy = features[rows] + _INPUT_NOISE * torch.randn(_BATCH, 1, tempo.FEATURES)
-        logits = (priors[rows] + head(noisy)[..., 0]).log_softmax(dim=1)
-        surprise = -logits.masked_fill(~right[rows], -1e3).logsumexp(dim=1).mean()
-        return surprise + 3e-4 * sum(weight.square().sum() for weight in head.parameters() if weight.dim() > 1)
+    def train(member: int) -> TempoHead:
+        torch.manual_seed(seed + member)
+        head = TempoHead()
 
-    fit("Training the tempo head", head, loss, min(_STEPS, len(examples)), 1e-2)
-    return head
+        def loss(rng: Generator) -> Tensor:
+            rows = rng.integers(len(features), size=_BATCH)
+            noisy = features[rows] + _INPUT_NOISE * torch.randn(_BATCH, 1, tempo.FEATURES)
+            logits = (priors[rows] + head(noisy)[..., 0]).log_softmax(dim=1)
+            surprise = -logits.masked_fill(~right[rows], -1e3).logsumexp(dim=1).mean()
+            return surprise + 3e-4 * sum(weight.square().sum() for weight in head.parameters() if weight.dim() > 1)
+
+        fit("Training the tempo head", head, loss, min(_STEPS, len(examples)), 1e-2)
+        return head
+
+    return TempoHead.mean([train(member) for member in range(_MEMBERS)])

@@ -1,17 +1,35 @@
 """The tempo head: says how likely each of the tempi that fit a clip's onsets is to be the one that people count."""
 
+import math
+
+import torch
 from torch import Tensor, nn
 
-from tiny_eval.model.tempo import FEATURES
+from tiny_eval.model.tempo import CENTRE_BPM, FEATURES
 
 _HIDDEN = 64
+# On sounds unlike its training data it may double a dance beat. So once it is trained, a tempo loses this many logits
+# for each octave that it lies above 165 beats a minute.
+_HASTE_COST, _HASTY_OCTAVES = 12.0, math.log2(165 / CENTRE_BPM)
+_OCTAVES = slice(-4, -3)  # among the features
 
 
 class TempoHead(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, hidden: int = _HIDDEN) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(FEATURES, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
+        self.layers = nn.Sequential(nn.Linear(FEATURES, hidden), nn.ReLU(), nn.Linear(hidden, 1, bias=False))
+
+    @classmethod
+    def mean(cls, heads: list["TempoHead"]) -> "TempoHead":
+        """One wider network that gives the mean of their logits."""
+        states, joined = [head.layers.state_dict() for head in heads], cls(len(heads) * _HIDDEN)
+        state = {name: torch.cat([state[name] for state in states]) for name in ("0.weight", "0.bias")}
+        joined.layers.load_state_dict(state | {"2.weight": torch.cat([s["2.weight"] for s in states], 1) / len(heads)})
+        return joined
 
     def forward(self, candidates: Tensor) -> Tensor:
         """[..., candidates, FEATURES] -> what to add to their prior logits, [..., candidates, 1]."""
-        return self.layers(candidates)
+        logits = self.layers(candidates)
+        if self.training:
+            return logits
+        return logits - _HASTE_COST * (candidates[..., _OCTAVES] - _HASTY_OCTAVES).relu()

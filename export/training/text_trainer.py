@@ -1,12 +1,12 @@
 """Train the text encoder to place words in the space of audio styles.
 
-Three things say what a text means. The lexicon gives its own terms' meaning. A ridge regression from the sentence
-encoder, fitted on real prompts and on the lexicon, extends that to other words and to whole captions.
-Real prompts are also drawn towards their own clips and away from others.
+The lexicon, corrected by real prompts, gives its own terms' meaning. A ridge regression from the sentence encoder,
+fitted on those terms, extends that to other words and to whole captions. Fitting whole prompts to their own clips
+would learn the training pages by heart, and do worse on others.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 import torch
@@ -17,28 +17,28 @@ from torch.nn import functional as F
 
 from tiny_eval.export.student.head import USUAL_PROMPTS, Head, normalize, pool_tokens
 from tiny_eval.export.student.model import Student
-from tiny_eval.export.student.text_encoder import build_tokenizer, padded_tokens
+from tiny_eval.export.student.text_encoder import TextEncoder, build_tokenizer, padded_tokens
 from tiny_eval.export.teachers.sentence_encoder import SentenceEncoder
 from tiny_eval.export.trainer import fit
 from tiny_eval.export.training import lexicon
 from tiny_eval.export.training.style import StyleSpace, fit_style
 
-_RIDGE = 3.0
-_ENCODER_SHARE = 0.35  # of a caption's target; the lexicon gives the rest
-_RARE_WORD_WEIGHT = 0.5
-_CONTRAST_WEIGHT = 0.05
+_RIDGE = 2.0
+_ENCODER_SHARE = 0.45  # of a caption's target; the lexicon gives the rest
+_RARE_WORD_WEIGHT = 0.6
 _COMPOSED_PROMPTS = 30_000
 _LONGEST_CAPTION = 96  # tokens
+_FEWEST_STEPS, _MOST_STEPS = 300, 1500
 
 
 class _SentenceRegression:
     """The sentence encoder, with a regression from its vectors to styles."""
 
-    def __init__(self, space: StyleSpace, windows_of: dict[str, list[int]]) -> None:
+    def __init__(self, space: StyleSpace) -> None:
         self.encoder = SentenceEncoder()
-        known = {prompt: space.styles[windows].mean(dim=0) for prompt, windows in windows_of.items()}
+        known: dict[str, Tensor] = {}
         for concept, vector in zip(lexicon.concepts(), space.concepts, strict=True):
-            known |= {f"{name} music": 0.5 * vector for name in concept.names}
+            known |= {f"{name} music": vector for name in concept.names}
         sentences, answers = self.encoder(list(known)), torch.stack(list(known.values()))
         self._centre = sentences.mean(dim=0)
         inputs = sentences - self._centre
@@ -50,11 +50,10 @@ class _SentenceRegression:
         return normalize((self.encoder(texts) - self._centre) @ self._regression)
 
     def words(self, words: list[str]) -> Tensor:
-        """Most words say nothing about sound, so a vector shrinks with the square of how little it stands out."""
-        sentences = self.encoder([f"{word} music" for word in words])
-        vectors = (sentences - sentences.mean(dim=0)) @ self._regression
+        """Most words say nothing about sound, so a vector shrinks fast with how little its word adds to "music"."""
+        vectors = (self.encoder([f"{word} music" for word in words]) - self.encoder(["music"])) @ self._regression
         relevance = vectors.norm(dim=1, keepdim=True)
-        return _RARE_WORD_WEIGHT * normalize(vectors) * (relevance / relevance.quantile(0.98)).clamp(max=1) ** 2
+        return _RARE_WORD_WEIGHT * normalize(vectors) * (relevance / relevance.quantile(0.98)).clamp(max=1) ** 2.5
 
 
 def _vocabulary(room: int, texts: list[str], candidates: list[str], relevance: Tensor) -> list[str]:
@@ -107,16 +106,12 @@ def _composed(tokenizer: Tokenizer, space: StyleSpace) -> tuple[Tensor, Tensor]:
     return padded_tokens(tokenizer, [prompt.text for prompt in prompts]), pool_tokens(sums[:, None])
 
 
-def train_text_encoder(
-    student: Student, traits: Tensor, prompts: list[str], captions: list[str], tags: list[str], steps: int
-) -> None:
+def train_text_encoder(student: Student, traits: Tensor, prompts: list[str], captions: list[str]) -> None:
     """`traits` [windows, TRAITS] come from real music, each with its prompt or "". `captions` have no audio."""
-    space, windows_of = fit_style(student.head, traits, tags), defaultdict(list)
-    for index, prompt in enumerate(prompts):
-        if prompt:
-            windows_of[prompt].append(index)
-    regression, windows = _SentenceRegression(space, windows_of), list(windows_of.values())
-    texts = [*windows_of, *captions, *(", ".join(concept.names[:2]) for concept in lexicon.concepts())]
+    student.text = TextEncoder(student.size.vocabulary, student.size.text_width)
+    space, distinct = fit_style(student.head, traits, prompts), list(dict.fromkeys(filter(None, prompts)))
+    regression, steps = _SentenceRegression(space), min(max(len(traits) // 3, _FEWEST_STEPS), _MOST_STEPS)
+    texts = [*distinct, *captions, *(", ".join(concept.names[:2]) for concept in lexicon.concepts())]
     exact = _start_table(student, space, regression, texts)
     tokens = padded_tokens(student.tokenizer, texts)[:, :_LONGEST_CAPTION]
     blend = _ENCODER_SHARE * regression.texts(texts) + (1 - _ENCODER_SHARE) * _by_lexicon(
@@ -129,18 +124,13 @@ def train_text_encoder(
         return (pool_tokens(student.text.batch(tokens[rows])) - targets[rows]).square().sum(dim=1).mean()
 
     def loss(rng: Generator) -> Tensor:
-        total = miss(*composed, 128, rng) + miss(*real, 48, rng)
-        if len(rows := rng.permutation(len(windows))[:48]) > 1:
-            heard = space.styles[[rng.choice(windows[row]) for row in rows]]
-            logits = 10 * pool_tokens(student.text.batch(tokens[rows])) @ heard.T
-            total = total + _CONTRAST_WEIGHT * F.cross_entropy(logits, torch.arange(len(rows)))
-        return total
+        return miss(*composed, 128, rng) + miss(*real, 64, rng)
 
     # Roles start from nothing and must move far; meanings start nearly right.
-    fit("Training the text encoder", student.text, loss, steps, 1e-2, slow=student.text.meanings)
+    fit("Training the text encoder", student.text, loss, steps, 1e-2, slow=student.text.meanings, slow_share=0.07)
     with torch.no_grad():
         # Half of the usual prompts are real ones, however many captions there are.
-        spreads = (torch.linspace(0, max(count, 1) - 1, USUAL_PROMPTS // 2) for count in (len(windows), len(tokens)))
+        spreads = (torch.linspace(0, max(count, 1) - 1, USUAL_PROMPTS // 2) for count in (len(distinct), len(tokens)))
         usual = pool_tokens(student.text.batch(tokens[torch.cat(list(spreads)).long()]))
         _scale_alignment(student.head, usual, space.styles[:: 1 + len(space.styles) // 1000])
 

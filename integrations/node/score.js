@@ -78,13 +78,29 @@ function missCharge(alignment) {
   return strength * most * Math.tanh((slope * softness * Math.log1p(Math.exp((threshold - alignment) / softness))) / most);
 }
 
+// For each window, the mean of each channel of its steps, then each one's deviation.
+function summaries() {
+  const [, count, channels] = steps.dims, values = new Float32Array(windows * 2 * channels);
+  for (let window = 0; window < windows; window++) {
+    for (let channel = 0; channel < channels; channel++) {
+      const series = Array.from({ length: count }, (_, step) => steps.data[(window * count + step) * channels + channel]);
+      const mean = sum(series) / count;
+      values[2 * window * channels + channel] = mean;
+      values[(2 * window + 1) * channels + channel] = Math.sqrt(sum(series.map((value) => (value - mean) ** 2)) / count);
+    }
+  }
+  return new ort.Tensor(values, [windows, 2 * channels]);
+}
+
 async function songFlaws() {
   if (!calibration.charges_flaws || heard < 20) return [];
-  const { data } = (await (await load("song")).run({ ...clip, powers })).flaws;
   const repeating = ["genre/techno", "genre/house", "genre/ambient"];
-  const probability = (tag) => 1 / (1 + Math.exp(-tagLines[tag].offset) * (1 / tags.data[tagNames.indexOf(tag)] - 1) ** tagLines[tag].scale);
+  const probability = (tag) => (tagLines[tag] ? 1 / (1 + Math.exp(-tagLines[tag].offset) * (1 / tags.data[tagNames.indexOf(tag)] - 1) ** tagLines[tag].scale) : 0);
+  const electronic = Math.max(...["genre/electronic", "genre/techno", "genre/house"].map(probability));  // as likely as its members, or more
   const asked = /\b(loop(s|ed|ing)?|repetitive|game)\b/i.test(prompt) || repeating.some((tag) => tagWords[tag].split(",").some((word) => words.includes(word)));
-  data[0] *= asked ? 0 : 1 - clamp((sum(repeating.filter((tag) => tagLines[tag]).map(probability)) - 0.5) / 0.2, 0, 1);
+  const repeatingStyle = clamp((sum(repeating.map(probability)) + 0.6 * electronic - 0.5) / 0.2, 0, 1);
+  const { data } = (await (await load("song")).run({ ...clip, summaries: summaries(), powers, may_repeat: new ort.Tensor("float32", [repeatingStyle]) })).flaws;
+  if (asked) data[0] = 0;
   return ["repetition", "collage", "level_jump", "glitch"]
     .map((kind, i) => ({ kind, start_time: data[3 * i + 1], end_time: data[3 * i + 2], charge: data[3 * i] }))
     .filter(({ charge }) => charge >= 0.005);

@@ -47,7 +47,7 @@ def test_new_heads_run_on_the_unchanged_student(rows, tmp_path, export):
     scores = [
         bundle.score_encoding(encoding, Context(prompt)) for encoding, prompt in zip(encodings, PROMPTS, strict=True)
     ]
-    assert scores[0].flaws == find_flaws(bundle.song_head, first, 0)
+    assert scores[0].flaws == find_flaws(bundle.song_head, first, 0, False)
     median = np.median([score.score for score in scores])
     assert bundle.manifest.calibration.percentiles["50"] == pytest.approx(median, abs=0.02)
 

@@ -20,10 +20,11 @@ def melody(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_metronome_beats_at_its_stated_tempo(scorer, seed):
-    from tiny_eval.export.corpus import renders
+@pytest.mark.parametrize("kind", ["metronome", "drum_machine"])
+def test_a_beat_has_its_stated_tempo(scorer, kind, seed):
+    from tiny_eval.export.corpus import beats
 
-    ((clip,),) = renders.metronome_families(None, np.random.default_rng(seed))
+    ((clip,),) = getattr(beats, f"{kind}_families")(None, np.random.default_rng(seed))
     assert scorer.describe(clip.samples, sample_rate=RATE).bpm == pytest.approx(clip.fields["bpm"], rel=0.02)
 
 

@@ -1,7 +1,7 @@
 """The scoring rule: the charges for missing the prompt and for spoiling the song."""
 
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import ROOT, TAKES
-from tiny_eval import Scorer
+from tiny_eval import Clip, Scorer
 from tiny_eval.bench.signals import damage, song_flaws, synth
 from tiny_eval.bench.signals.damage import RATE
 
@@ -55,6 +55,24 @@ def test_a_song_beats_its_best_part_looped_unless_a_loop_was_asked_for(scorer, s
     )
     assert (whole.flaws, [flaw.kind for flaw in looped.flaws], asked.flaws) == ((), ["repetition"], ())
     assert whole.score > looped.score + 0.15
+
+
+def test_a_long_clip_is_judged_in_parts_and_a_flaw_keeps_its_time(scorer, song):
+    from tiny_eval.model.bundle import Bundle
+    from tiny_eval.model.song import find_flaws
+
+    blasted, bundle = song[: 50 * RATE].copy(), Bundle.load("small")
+    blasted[34 * RATE : 36 * RATE] = np.random.default_rng(0).uniform(-0.5, 0.5, 2 * RATE)
+    clean, spoiled = (bundle.encode(Clip(samples, RATE)) for samples in (song[: 50 * RATE], blasted))
+    long = replace(
+        clean,
+        spans=[(start, start + 10) for start in range(0, 1000, 10)],
+        weights=np.tile(clean.weights, 20),
+        **{name: 19 * getattr(clean, name) + getattr(spoiled, name) for name in ("frames", "summaries", "powers")},
+    )
+    found = find_flaws(bundle.song_head, long, 0, asked_to_repeat=True)
+    assert (found[-1].kind, round(found[-1].start_time), round(found[-1].end_time)) == ("glitch", 980, 990)
+    assert min(flaw.start_time for flaw in found) >= 800  # the last of five parts
 
 
 def test_techno_may_repeat(scorer):

@@ -140,7 +140,6 @@ def test_describe_hears_the_examples(scorer):
         scorer.describe(PIANO, labels=["qzxv"])
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the model is unsure of this example's genre")
 def test_the_piano_examples_caption_names_its_genre(scorer):
     piano = scorer.describe(PIANO)
     assert next(iter(piano.genre)) in piano.caption

@@ -30,10 +30,7 @@ def test_no_part_of_a_long_prompt_vanishes(bundle, tmp_path):
     assert [text for text, _ in take["wishes"]] == parts
 
 
-MISSED_LOOP = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the model does not charge this loop")
-
-
-@pytest.mark.parametrize(("seed", "seconds"), [(1, 10), pytest.param(2, 12, marks=MISSED_LOOP)])
+@pytest.mark.parametrize(("seed", "seconds"), [(1, 10), (2, 12)])
 def test_a_loop_is_marked_with_the_charge_that_its_score_shows(bundle, tmp_path, seed, seconds):
     loop = write_wav(tmp_path / "loop.wav", np.tile(synth.song(seed, seconds, RATE)[:, : 10 * RATE], 9))
     (take,) = shown_takes(rank_page(tmp_path / "page.html", bundle, [request(loop)])).values()

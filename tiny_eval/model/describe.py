@@ -13,8 +13,7 @@ from tiny_eval.results import Description, PromptPart
 
 _SHOWN_PER_FACET = 3  # or more, if more are confident
 _WORTH_SHOWING = 0.1
-_CAPTION_INSTRUMENT = 0.6  # a caption states its instruments as fact, so it asks more of them
-_CAPTION_INSTRUMENTS = 4
+_CAPTION_INSTRUMENTS = (0.6, 0.75, 0.75, 0.75)  # a caption states them as fact, so it asks this much of each in turn
 _CAPTION_SEX = 0.7
 _LABEL_SHARPNESS = 2.0  # logits for each unit of alignment
 _VOICES = {"instrumental": "voice/absent", "female vocals": "voice/female", "male vocals": "voice/male"}
@@ -42,7 +41,8 @@ def _caption(
 ) -> str:
     """It names only what is likelier there than not."""
     mood, genre = ([name for name, value in shown.items() if value >= CONFIDENT][:1] for shown in (moods, genres))
-    played = [name for name, value in instruments.items() if value >= _CAPTION_INSTRUMENT][:_CAPTION_INSTRUMENTS]
+    asked = zip(instruments.items(), _CAPTION_INSTRUMENTS, strict=False)
+    played = [name for (name, value), least in asked if value >= least]
     if sung := analysis.tags["voice/present"] >= CONFIDENT:
         sexes = (name for name in ("female vocals", "male vocals") if analysis.tags[_VOICES[name]] >= _CAPTION_SEX)
         played.append(next(sexes, "vocals"))

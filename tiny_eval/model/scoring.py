@@ -21,7 +21,7 @@ _FREE_SILENCE_SECONDS = 3.0  # a lead-in and a tail; beyond that, going quiet mu
 _ABOVE_FLOOR = 0.01  # what the worst sound keeps over silence
 # In units of alignment.
 _ALL_WISHES_MET = 2.0  # where a prompt says only what to leave out, or only a tempo
-_UNWANTED_COST = 3.5
+_UNWANTED_COST = 5.0
 _WRONG_TEMPO_COST = 1.5
 _VAGUE_LENGTH = 0.6  # a prompt whose word vectors sum to this length, such as "a nice song", is half a request
 
@@ -51,7 +51,7 @@ def _flaws(bundle: "Bundle", encoding: Encoding, analysis: Analysis, wishes: Wis
     if is_sampled or encoding.weights.sum() < SHORTEST_SONG_SECONDS or not bundle.song_head:
         return ()
     asked = wishes.asks_for_loop or any(tag in REPEATING_GENRES for tag in bundle.tags_named(wishes.wanted_text))
-    return find_flaws(bundle.song_head, encoding, 1 if asked else may_repeat(analysis.genres))
+    return find_flaws(bundle.song_head, encoding, may_repeat(analysis.genres), asked)
 
 
 def _silence_charge(dead_air: float | None, encoding: Encoding, musicality: float) -> float:

@@ -19,7 +19,8 @@ _BAND_STARTS = (0, 12, 48, 104)  # mel bands: bass drum and bass, the middle, sn
 _GROUPS = np.repeat(np.eye(ONSET_BANDS, dtype=np.float32), np.diff([*_BAND_STARTS, 160]), axis=0)
 _WITH_TOTAL = np.vstack([np.eye(ONSET_BANDS), np.ones(ONSET_BANDS)]).astype(np.float32)
 _TEMPI = np.geomspace(42, 260, 914)  # beats a minute, 0.2% apart
-_OCTAVES = np.log2(_TEMPI[:, None] / 110) ** [1, 2]  # two features of each tempo
+CENTRE_BPM = 110
+_OCTAVES = np.log2(_TEMPI[:, None] / CENTRE_BPM) ** [1, 2]  # two features of each tempo
 _NO_PEAK = np.ones(15)  # beyond both ends of the comb, so that a slope up to an end is no peak
 _COMB_BEATS = np.array([1, 2, 3, 4, 6, 8])
 _COMB_WEIGHTS = np.array([1, 1, 0.3, 1, 0.2, 0.5]) / 4
