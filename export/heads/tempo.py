@@ -22,7 +22,7 @@ _CROPS_OF_A_RECORDING = 16  # recordings with a tempo are few, and renders many
 _SPEED_OCTAVES = 0.2  # the onsets are also read this much faster or slower
 _STEPS, _BATCH = 1500, 256
 _INPUT_NOISE = 0.1
-_MEMBERS = 4  # single networks disagree on close calls
+_MEMBERS = 3  # single networks disagree on close calls
 
 
 def stated_bpm(item: Track) -> float | None:

@@ -16,7 +16,7 @@ from tiny_eval.tuning.fit import fit_taste
 from tiny_eval.tuning.pairs import JudgedClips, Pairs, choose_folds, from_ratings
 from tiny_eval.tuning.traits import Traits
 
-CALIBRATION = Calibration(1, 0.2, 1.3, "", percentiles={"1": -4.0, "10": -2.0, "50": 0.0, "90": 1.0})
+CALIBRATION = Calibration(1, 0.2, 1.3, "", dead_air=-3.5, percentiles={"1": -4.0, "10": -2.0, "50": 0.0, "90": 1.0})
 
 
 def clips_of(count, seed):

@@ -17,7 +17,10 @@ _MIN_MARGINAL_EVIDENCE = 1.2
 _MIN_HELD_OUT_EVIDENCE = 2.0
 _DECISIVE_EVIDENCE = 3.0  # with this much, few votes need not predict other prompts better, only not clearly worse
 _MIN_SLOPE_FACTOR = 0.1  # a slope of 0 would make every pair a tie
-_SOUND_PERCENTILES = (3, 8)  # of the base's reference clips: broken below the first, intact above the second
+# Sound is broken at the level of dead air, and intact this share of the way from there to the median score. The low
+# percentiles of the score would not do, since they are takes that miss their prompt.
+_INTACT_SHARE = 0.4
+_SOUND_PERCENTILES = (3, 8)  # of the judged clips, in place of those two where the bundle has none
 _BROKEN_FLAWS = 0.5
 _BROKEN_SILENCE = 2.0
 
@@ -85,8 +88,9 @@ def fit_taste(clips: JudgedClips, pairs: Pairs, calibration: Calibration, earlie
 
 def _neutral_taste(clips: JudgedClips, calibration: Calibration) -> Taste:
     """One that changes no score. For a bundle without reference clips, the judged clips say what is broken."""
-    if known := sorted((float(rank), value) for rank, value in calibration.percentiles.items()):
-        broken, intact = np.interp(_SOUND_PERCENTILES, *np.array(known).T).tolist()
+    if calibration.dead_air is not None and "50" in calibration.percentiles:
+        broken = calibration.musicality_weight * calibration.dead_air
+        intact = broken + _INTACT_SHARE * (calibration.percentiles["50"] - broken)
     else:
         broken, intact = np.percentile([parts.sound for parts in clips.parts], _SOUND_PERCENTILES).tolist()
     zeros = [0.0] * clips.embeddings.shape[1]
