@@ -85,7 +85,8 @@ def _fit_axes(head: Head, traits: Tensor) -> None:
     sizes = {"tags": TAGS, "embedding": TAG_EMBEDDING, "instruments": len(INSTRUMENTS), "voice": 1}
     blocks = [_EMPHASIS[name] * torch.eye(size) for name, size in sizes.items()]
     weighting = torch.block_diag(*blocks, _EMPHASIS["tempo"] * _nearness(TEMPO_BINS))
-    variances, axes = torch.linalg.eigh(torch.cov((traits @ weighting).T))
+    # In fp32 this may not converge when there are fewer clips than traits.
+    variances, axes = (part.float() for part in torch.linalg.eigh(torch.cov((traits @ weighting).double().T)))
     width = head.style.out_features
     projection = weighting @ axes[:, -width:] * variances[-width:].clamp(min=1e-4) ** -_WHITENING
     projection /= ((traits - traits.mean(dim=0)) @ projection).norm(dim=1).mean()

@@ -20,7 +20,7 @@ _MOST_REGRESSED = 6000  # windows; the regression's time grows with their cube
 
 def _components(values: Tensor, count: int) -> Tensor:
     """Projects centred `values` on their principal axes, half whitened, to a mean variance of 1."""
-    variances, axes = torch.linalg.eigh(torch.cov(values.T, correction=0))
+    variances, axes = (part.float() for part in torch.linalg.eigh(torch.cov(values.double().T, correction=0)))
     variances, axes = variances[-count:].clamp(min=1e-8), axes[:, -count:]
     return axes * variances**-0.25 / variances.sqrt().mean().sqrt()
 
