@@ -107,5 +107,5 @@ def _header(name: str, lines: Lines, columns: Collection[str]) -> tuple[str, lis
     needed = f"`audio`, or `audio_a` and `audio_b`{hints.audio_advice(first_row, {})}"
     raise TinyEvalError(
         f"{name}: begins {excerpt(seen[0][0], 80)!r}, which is neither JSON nor a header with a known column; "
-        f"a table needs {next((f'`{ours}`' for ours in ('prompt', 'score') if ours in columns), needed)}"
+        f"a table needs {next((f'`{ours}`' for ours in ('prompt', 'score', 'caption') if ours in columns), needed)}"
     )
