@@ -28,7 +28,7 @@ _LEAST_DEVIATION = 0.1  # or an instrument that real music seldom triggers would
 _VOICE = TAGS + TAG_EMBEDDING + len(INSTRUMENTS)  # its index among the traits
 # How the lexicon's idea of a concept is corrected by the clips whose prompts name it.
 _REPEAT_DISCOUNT = 0.8  # n windows with one prompt count as n to the power of 1 less this
-_CONCEPT_RIDGE, _CONCEPT_GAIN = 6.0, 1.7
+_CONCEPT_RIDGE, _CONCEPT_GAIN = 6.0, 2.1
 _USUAL_FIT = 0.4  # about the cosine between a prompt's concepts and its own clip
 _TAG_STRENGTH = {"genre": 0.4, "mood": 0.2}  # the inverse of the penalty
 _LEXICON_TRUST = 5.0  # the lexicon's score is scaled by this, so that the penalty spares it

@@ -126,8 +126,13 @@ def train_text_encoder(student: Student, traits: Tensor, prompts: list[str], cap
     def loss(rng: Generator) -> Tensor:
         return miss(*composed, 128, rng) + miss(*real, 64, rng)
 
+    # A genre's name keeps its meaning. Captions would draw it towards the words that it often stands beside.
+    genres = [term for c in lexicon.concepts() if c.facet == "genre" for term in (*c.names, *c.translations)]
+    fixed = padded_tokens(student.tokenizer, genres)[:, 0]
+    hook = student.text.meanings.weight.register_hook(lambda gradient: gradient.index_fill(0, fixed, 0))
     # Roles start from nothing and must move far; meanings start nearly right.
     fit("Training the text encoder", student.text, loss, steps, 1e-2, slow=student.text.meanings, slow_share=0.07)
+    hook.remove()
     with torch.no_grad():
         # Half of the usual prompts are real ones, however many captions there are.
         spreads = (torch.linspace(0, max(count, 1) - 1, USUAL_PROMPTS // 2) for count in (len(distinct), len(tokens)))

@@ -155,3 +155,9 @@ def test_a_long_prompt_is_read_to_its_end_and_a_huge_one_is_refused(scorer):
     assert len(scorer.describe(BAND, prompt=", ".join(f"piano {n}" for n in range(40))).prompt_parts) == 40
     with pytest.raises(TinyEvalError, match="the limit is 100,000"):
         scorer.score(BAND, "piano " * 20_000)
+
+
+def test_leaving_out_what_is_plainly_not_there_costs_nothing(scorer):
+    plain, wished = (scorer.score(PIANO, prompt).score for prompt in ("calm piano", "calm piano, no drums"))
+    assert wished == pytest.approx(plain, abs=0.2)
+    assert wished > scorer.score(TAKES / "piano-detuned.mp3", "calm piano, no drums").score + 0.5

@@ -25,6 +25,7 @@ Verdict = Literal["heard", "missing", "unsure"]
 # Words without a tag are judged by their alignment, which is 0, give or take 1, for music that has nothing of them.
 _HEARD_ALIGNMENT, _MISSING_ALIGNMENT = 1.5, -0.3
 _NOTICED_ODDS = 0.25  # an unwanted sound with these odds of being there counts as half there
+_TRACE_SHARE = 0.25  # of the probability under which a tag is absent: so faint a doubt costs nothing
 _OPPOSITE: dict[Verdict, Verdict] = {"heard": "missing", "missing": "heard", "unsure": "unsure"}
 
 
@@ -98,7 +99,9 @@ class Analysis:
     def presence(self, text: str) -> float | None:
         """How much of something unwanted is there, from 0 to 1. None if the model cannot read it."""
         if named := self._named(text):
-            confidence = max(named.values())
+            lines = self._bundle.manifest.tag_calibration
+            traces = (_TRACE_SHARE * lines[tag].absent_below if tag in lines else 0 for tag in named)
+            confidence = max(max(0, value - trace) for value, trace in zip(named.values(), traces, strict=True))
             return confidence / (confidence + _NOTICED_ODDS * (1 - confidence))
         alignment = self.alignment(text)
         return None if alignment is None else (1 + math.tanh(alignment - 1)) / 2
