@@ -57,7 +57,8 @@ def test_a_song_beats_its_best_part_looped_unless_a_loop_was_asked_for(scorer, s
     assert whole.score > looped.score + 0.15
 
 
-def test_a_long_clip_is_judged_in_parts_and_a_flaw_keeps_its_time(scorer, song):
+@pytest.fixture(scope="module")
+def long_clips_flaws(song):
     from tiny_eval.model.bundle import Bundle
     from tiny_eval.model.song import find_flaws
 
@@ -70,7 +71,16 @@ def test_a_long_clip_is_judged_in_parts_and_a_flaw_keeps_its_time(scorer, song):
         weights=np.tile(clean.weights, 20),
         **{name: 19 * getattr(clean, name) + getattr(spoiled, name) for name in ("frames", "summaries", "powers")},
     )
-    found = find_flaws(bundle.song_head, long, 0, asked_to_repeat=True)
+    return find_flaws(bundle.song_head, long, 0, asked_to_repeat=True)
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the model also calls this blast a collage")
+def test_a_blast_in_a_long_clip_is_its_only_flaw(long_clips_flaws):
+    assert [(f.kind, round(f.start_time), round(f.end_time)) for f in long_clips_flaws] == [("glitch", 980, 990)]
+
+
+def test_a_long_clip_is_judged_in_parts_and_a_flaw_keeps_its_time(long_clips_flaws):
+    found = long_clips_flaws
     assert (found[-1].kind, round(found[-1].start_time), round(found[-1].end_time)) == ("glitch", 980, 990)
     assert min(flaw.start_time for flaw in found) >= 800  # the last of five parts
 
