@@ -46,6 +46,7 @@ _DATA_SETS = {  # with their tags, in the order of the outputs
 }
 TAGS = [f"{data_set}/{tag}" for data_set, tags in _DATA_SETS.items() for tag in tags.split(", ")]
 _PATCH_FRAMES = 187  # the three seconds that they were trained on
+_FRAMES_TOGETHER = 32  # keeps the responses inside the CPU's cache
 _USUAL_LEVEL = 0.12  # RMS; students do not hear level, so their teacher should not either
 
 
@@ -88,6 +89,23 @@ def _convert(target: Path) -> None:
         save_file(tensors, path)
 
 
+def _best_band(patches: Tensor, kernel: Tensor) -> Tensor:
+    """The highest response over the bands: [batch, time, bands] and [height, width, channels] -> [batch, channels, time].
+
+    A convolution over bands is a product of their Fourier transforms, which for kernels this wide takes half the time.
+    """
+    (height, width, channels), bands = kernel.shape, patches.shape[2]
+    # A row for each bin's real part, then one for its imaginary part: [bands + 2, batch * time, 2 * height].
+    spectra = torch.view_as_real(torch.fft.rfft(patches)).unfold(1, height, 1).flatten(0, 1).flatten(2)
+    spectra = spectra.transpose(0, 1).repeat_interleave(2, dim=0)
+    real, imaginary = torch.view_as_real(torch.fft.rfft(kernel, bands, dim=1)).transpose(0, 1).unbind(-1)
+    weights = torch.cat([real, imaginary, -imaginary, real], dim=1).reshape(-1, 2 * height, channels)
+    units = torch.view_as_complex(torch.eye(bands + 2, device=patches.device).unflatten(1, (-1, 2)))
+    inverse = torch.fft.irfft(units)[:, : bands - width + 1].T
+    best = [(inverse @ (part @ weights).flatten(1)).amax(dim=0) for part in spectra.split(_FRAMES_TOGETHER, dim=1)]
+    return torch.cat(best).view(len(patches), -1, channels).mT
+
+
 class Musicnn:
     def __init__(self, cache: Path, device: torch.device, dtype: torch.dtype) -> None:
         if not (path := cache / _CONVERTED_FILE).exists():
@@ -124,16 +142,13 @@ class Musicnn:
             height, width = kernel.shape[:2]
             # The rectifier and the norm are monotonic, so the best band can be picked before them, on far fewer values.
             sign = tensor("batch_normalization", index + 1, "gamma").sign()
-            kernel = (kernel * sign).to(self._dtype)
-            padded = F.pad(values[:, 0].to(self._dtype), (0, 0, (height - 1) // 2, height // 2))
-            if width == 1:
-                weights = kernel.permute(2, 1, 0)[:, None].contiguous(memory_format=torch.channels_last)
-                responses = F.conv2d(padded.mT.contiguous()[..., None].permute(0, 3, 1, 2), weights)
-                best = F.max_pool2d(responses, (responses.shape[2], 1))[:, :, 0]
-            else:  # with the kernel's bands as channels, this is a convolution that oneDNN does well
-                by_position = padded.unfold(2, width, 1).contiguous().permute(0, 3, 1, 2)
-                responses = F.conv2d(by_position, kernel.permute(2, 1, 0)[..., None])
-                best = F.max_pool2d(responses, (1, responses.shape[3]))[..., 0]
+            padded = F.pad(values[:, 0], (0, 0, (height - 1) // 2, height // 2))
+            if 1 < width < padded.shape[2]:
+                best = _best_band(padded, kernel * sign)
+            else:  # the kernel spans one band or all of them
+                rows = padded.unflatten(2, (-1, width)).transpose(1, 2).contiguous().permute(0, 3, 1, 2)
+                weights = (kernel * sign).permute(2, 1, 0)[:, :, None].contiguous(memory_format=torch.channels_last)
+                best = F.conv2d(rows.to(self._dtype), weights.to(self._dtype)).permute(0, 2, 3, 1).amax(dim=1).mT
             return norm(index + 1, (best * sign[:, None] + tensor("conv2d", index, "bias")[:, None]).relu())
 
         def dense(index: int, values: Tensor) -> Tensor:
