@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -102,10 +103,11 @@ def _wide_finder(table: Path) -> Finder:
     finders = [finder(folder) for folder in (own, *Path(os.path.abspath(table)).parents[1:3])]
     is_inside_download = not (own / "cmi-pref").exists() and (own / "gen-audio").exists()
 
+    @cache  # votes name each clip many times
     def find(spelt: str) -> AudioFile:
         spelt = spelt.removeprefix("cmi-pref/") if is_inside_download else spelt
-        files = [one(spelt) for one in finders]
-        return next((file for file in files if os.path.exists(file.stored.location)), files[0])
+        files = (one(spelt) for one in finders)
+        return next((file for file in files if os.path.exists(file.stored.location)), None) or finders[0](spelt)
 
     return find
 

@@ -47,7 +47,7 @@ def test_the_ridge_fit_is_scipys(count):
     gaps, offsets, weights = rng.normal(0, 0.4, (count, 12)), rng.normal(size=(count, 1)), rng.random(count)
     outcomes = rng.integers(3, size=count) / 2
     loss = lambda w: weights @ log_loss(offsets[:, 0] + gaps @ w, outcomes) + w @ w / 4  # noqa: E731
-    found = fit_ridge(gaps, offsets, outcomes, weights, np.array([0.5]))[:, 0]
+    found = fit_ridge(gaps, offsets, outcomes, weights[:, None], np.array([0.5]))[:, 0]
     assert found == pytest.approx(optimize.minimize(loss, np.zeros(12)).x, abs=0.02)
 
 
@@ -59,7 +59,7 @@ def test_the_slope_and_the_marginal_likelihood():
     assert fit_slope(gaps, 1 - outcomes, ones) == 0
     assert fit_slope(gaps[:9], (gaps[:9] > 0) * 1.0, ones[:9]) < 10
     gaps, outcomes, ones = gaps[:60, None], outcomes[:60], ones[:60]
-    best, grid = fit_ridge(gaps, 0 * gaps, outcomes, ones, np.ones(1))[:, 0], np.linspace(-8, 8, 1601)
+    best, grid = fit_ridge(gaps, 0 * gaps, outcomes, ones[:, None], np.ones(1))[:, 0], np.linspace(-8, 8, 1601)
     integral = special.logsumexp(
         -ones @ log_loss(gaps * grid, outcomes[:, None]) - grid**2 / 2, b=0.01 / np.sqrt(2 * np.pi)
     )

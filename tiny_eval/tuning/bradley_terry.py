@@ -6,6 +6,7 @@ from tiny_eval.model.session import Array
 
 _MOST_STEPS = 40
 _SETTLED = 0.02  # the largest change of a logit at which the fit stops
+_FLAT = 1e-6  # of the largest curvature; below this it is rounding error
 _SLOPE_STEPS = 20
 
 
@@ -20,25 +21,26 @@ def log_loss(logits: Array, outcomes: Array) -> Array:
 def fit_ridge(gaps: Array, offsets: Array, outcomes: Array, weights: Array, penalties: Array) -> Array:
     """Coefficients [features, fits] that minimise the weighted log loss plus penalty / 2 times their squared length.
 
-    `gaps` is [pairs, features], `offsets` [pairs, fits] and `penalties` [fits]. The loss never curves more than at a
-    logit of 0, so one eigendecomposition of that bound serves every step of every fit. Momentum shortens the way.
+    `gaps` is [pairs, features], `offsets` and `weights` are [pairs, fits], and `penalties` [fits]. The loss never
+    curves more than at a logit of 0, so one eigendecomposition of that bound serves every step of every fit.
+    Momentum shortens the way.
     """
     if len(gaps) < gaps.shape[1]:  # the answer lies in the span of the pairs, which is the smaller problem
         basis, triangle = np.linalg.qr(gaps.T)
         return basis @ fit_ridge(triangle.T, offsets, outcomes, weights, penalties)
-    weighted = gaps * weights[:, None]
-    curvatures, axes = np.linalg.eigh(gaps.T @ weighted / 4)
-    step_sizes = 1 / (curvatures[:, None] + penalties)
+    curvatures, axes = np.linalg.eigh(gaps.T @ (gaps * weights.max(axis=1, keepdims=True)) / 4)
+    spanned = curvatures > _FLAT * curvatures[-1]  # a few clips span few directions, however many pairs they make
+    rotated, step_sizes = gaps @ axes[:, spanned], 1 / (curvatures[spanned, None] + penalties)
     coefficients = ahead = np.zeros_like(step_sizes)
     earlier = np.full_like(offsets, np.inf)
     for step in range(_MOST_STEPS):
-        logits = offsets + gaps @ ahead
+        logits = offsets + rotated @ ahead
         if np.abs(logits - earlier).max(initial=0) < _SETTLED:
             break
-        gradient = weighted.T @ (sigmoid(logits) - outcomes[:, None]) + penalties * ahead
-        moved = ahead - axes @ (step_sizes * (axes.T @ gradient))
+        gradient = rotated.T @ (weights * (sigmoid(logits) - outcomes[:, None])) + penalties * ahead
+        moved = ahead - step_sizes * gradient
         coefficients, ahead, earlier = moved, moved + min(step / (step + 3), 0.6) * (moved - coefficients), logits
-    return coefficients
+    return axes[:, spanned] @ coefficients
 
 
 def log_marginal_likelihood(

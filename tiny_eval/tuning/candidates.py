@@ -63,11 +63,14 @@ class Candidates:
         self.log_priors = np.log(priors.ravel() / priors.sum())
         self._offsets = base_logits * self._shares  # [pairs, candidates]
 
-    def fit(self, rows: Array | slice) -> Array:
-        """Coefficients [features, candidates], from these pairs."""
-        arrays = self._gaps[rows], self._offsets[rows, self._ridges], self._outcomes[rows], self.weights[rows]
-        ridges = fit_ridge(*(np.asarray(array, np.float32) for array in (*arrays, self._penalties)))
-        return np.hstack([ridges, self._one_trait.fit(rows)[0]]) if self._one_trait else ridges
+    def fit(self, learned: Array) -> Array:
+        """Masks of pairs [splits, pairs] -> coefficients [splits, features, candidates], each from its own pairs."""
+        parts = self._gaps, self._offsets[:, self._ridges], self._outcomes, (learned * self.weights).T, self._penalties
+        gaps, offsets, outcomes, weights, penalties = (np.asarray(part, np.float32) for part in parts)
+        splits, weights = len(learned), np.repeat(weights, len(penalties), axis=1)
+        side_by_side = fit_ridge(gaps, np.tile(offsets, splits), outcomes, weights, np.tile(penalties, splits))
+        ridges = np.stack(np.hsplit(side_by_side, splits))
+        return np.dstack([ridges, self._one_trait.fit(learned)[0]]) if self._one_trait else ridges
 
     def _logits(self, coefficients: Array, rows: Array | slice) -> Array:
         return self._offsets[rows] + self._gaps[rows] @ coefficients
@@ -80,7 +83,7 @@ class Candidates:
         logits = self._logits(coefficients, slice(None))
         fits = zip(logits.T[self._ridges], coefficients.T[self._ridges], self._penalties, strict=True)
         ridges = [log_marginal_likelihood(self._gaps, own, self._outcomes, self.weights, *fit) for own, *fit in fits]
-        return np.append(ridges, self._one_trait.fit(slice(None))[1] if self._one_trait else [])
+        return np.append(ridges, self._one_trait.fit(np.ones((1, len(logits))))[1] if self._one_trait else [])
 
     def average(self, coefficients: Array, losses: Array) -> Taste:
         """Of the candidates, in proportion to how likely each made the held-out pairs."""
@@ -95,8 +98,9 @@ class Candidates:
         weights, score_weight = self._start.weights + stretch * learned, self._start.score_weight + stretch * share - 1
         likings = self._embeddings @ weights.astype(np.float32) + score_weight * self._base_scores
         offset = self._mean_liking - float(likings.mean())  # so the judged clips keep their mean score
-        low, high = (np.quantile(likings, (_LOW_QUANTILE, 1)) + offset).tolist()
-        low, high = min(low, self._start.low), max(high, self._start.high)
+        ordered = np.sort(likings + offset)  # np.quantile would take longer than all the rest
+        low = min(float(np.interp(_LOW_QUANTILE, np.linspace(0, 1, len(ordered)), ordered)), self._start.low)
+        high = max(float(ordered[-1]), self._start.high)
         return replace(
             self._start, weights=weights.tolist(), score_weight=score_weight, offset=offset, low=low, high=high
         )

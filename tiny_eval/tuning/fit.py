@@ -47,7 +47,9 @@ def fit_taste(clips: JudgedClips, pairs: Pairs, calibration: Calibration, earlie
     start = earlier or _neutral_taste(clips, calibration)
     candidates = Candidates(clips, pairs, calibration.slope, start, is_tuned=earlier is not None)
     folds = choose_folds(pairs, clips.files, clips.topics)
-    fits = [(tested, candidates.fit(learned)) for learned, tested in folds.splits(pairs)]
+    learned, held_out = zip(*folds.splits(pairs), strict=True)
+    *by_fold, on_all = candidates.fit(np.array([*learned, np.ones(len(pairs), bool)]))
+    fits = list(zip(held_out, by_fold, strict=True))
     fold_losses = [candidates.losses(coefficients, tested) for tested, coefficients in fits]
     losses, score_gaps, weights = np.sum(fold_losses, axis=0), pairs.gaps(clips.scores), candidates.weights
 
@@ -64,9 +66,8 @@ def fit_taste(clips: JudgedClips, pairs: Pairs, calibration: Calibration, earlie
         return unchanged
 
     # The marginal likelihood finds a taste in fewer votes than held-out folds do, but also rewards learning the files.
-    coefficients = candidates.fit(slice(None))
     if pairs.are_few_votes:
-        likelihoods = candidates.log_marginal_likelihoods(coefficients)
+        likelihoods = candidates.log_marginal_likelihoods(on_all)
         needed = _MIN_MARGINAL_EVIDENCE if carries_over else _DECISIVE_EVIDENCE
     else:
         likelihoods, needed = -losses, _MIN_HELD_OUT_EVIDENCE
@@ -75,7 +76,7 @@ def fit_taste(clips: JudgedClips, pairs: Pairs, calibration: Calibration, earlie
     if np.logaddexp.reduce(likelihoods + candidates.log_priors) - rival < needed:
         return unchanged
 
-    taste = candidates.average(coefficients, losses)
+    taste = candidates.average(on_all, losses)
     scores = clips.scores_with(taste, np.arange(len(clips.scores)))
     refitted = replace(
         calibration,

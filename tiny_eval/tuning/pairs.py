@@ -1,5 +1,6 @@
 """Judged clips, their pairs, and the folds in which they are held out."""
 
+import random
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -35,7 +36,7 @@ class JudgedClips:
     def scores_with(self, taste: Taste, chosen: Array) -> Array:
         """The scores if `taste` took the place of the bundle's own, for the `chosen` indices; NaN for the others."""
         scores = np.full(len(self.scores), np.nan)
-        for index in np.unique(chosen).tolist():
+        for index in set(chosen.tolist()):
             parts = self.parts[index]
             base_score = float(self.scores[index]) - parts.taste
             scores[index] = base_score + taste.correction(self.embeddings[index], base_score, parts)
@@ -90,9 +91,14 @@ def numbered(keys: Sequence[Hashable]) -> Array:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
 
 
+def _shuffled(count: int) -> Array:
+    """The numbers below `count`, always in the same order. Importing numpy's generators would take longer."""
+    return np.array(random.Random(0).sample(range(count), count), int)
+
+
 def from_ratings(clips: Array, ratings: Array, scales: Array) -> Pairs:
     """Clips on one scale, compared two by two. In a large set each meets a random few. Equal ratings say nothing."""
-    order = np.lexsort((np.random.default_rng(0).random(len(clips)), scales))
+    order = np.lexsort((_shuffled(len(clips)), scales))
     partners = max(_FEWEST_PARTNERS, _MOST_RATING_PAIRS // max(1, len(clips)))
     steps = np.arange(1, min(partners + 1, np.bincount(scales).max(initial=0)))
     places = np.arange(len(clips))[:, None] + steps  # [clips, partners], in `order`
@@ -114,10 +120,10 @@ class Folds:
         Where a pair's clips lie in two folds, both folds are held out together.
         """
         count = _FOLDS if len(pairs) < _MANY_PAIRS else _FOLDS_OF_MANY_PAIRS
-        folds = np.random.default_rng(0).permutation(self.units.max() + 1)[self.units] % count
+        folds = _shuffled(self.units.max() + 1)[self.units] % count
         lower, upper = np.sort([folds[pairs.first], folds[pairs.second]], axis=0)
-        for cell in np.unique(lower * count + upper):
-            held_out = np.isin(folds, divmod(cell, count))
+        for cell in np.flatnonzero(np.bincount(lower * count + upper)):
+            held_out = (folds == cell // count) | (folds == cell % count)
             yield ~(held_out[pairs.first] | held_out[pairs.second]), lower * count + upper == cell
 
 

@@ -76,11 +76,11 @@ class OneTrait:
         terms = won * np.log(chances) + (1 - won) * np.log(1 - chances)
         self._log_likelihoods = weights[:, None, None, None] * terms  # [pairs, fits, traits, slopes]
 
-    def fit(self, rows: Array | slice) -> tuple[Array, Array]:
-        """From these pairs, the mean coefficients [width, fits], and each fit's log marginal likelihood."""
-        totals = self._log_likelihoods[rows].sum(axis=0)
-        peaks = totals.max(axis=(1, 2))
-        posterior = np.exp(totals - peaks[:, None, None]) * self._priors
-        evidence = posterior.sum(axis=(1, 2))
-        slopes = posterior @ np.clip(_SLOPES, -_STEEPEST, _STEEPEST) / evidence[:, None]
-        return self._axes @ slopes.T, peaks + np.log(evidence)
+    def fit(self, learned: Array) -> tuple[Array, Array]:
+        """Masks [splits, pairs] -> mean coefficients [splits, width, fits], and their log marginal likelihoods."""
+        totals = np.tensordot(learned, self._log_likelihoods, 1)
+        peaks = totals.max(axis=(2, 3), keepdims=True)
+        posterior = np.exp(totals - peaks) * self._priors
+        evidence = posterior.sum(axis=(2, 3), keepdims=True)
+        slopes = (posterior / evidence) @ np.clip(_SLOPES, -_STEEPEST, _STEEPEST)
+        return self._axes @ slopes.mT, (peaks + np.log(evidence))[..., 0, 0]
