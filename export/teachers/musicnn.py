@@ -90,7 +90,7 @@ def _convert(target: Path) -> None:
 
 
 def _best_band(patches: Tensor, kernel: Tensor) -> Tensor:
-    """The highest response over the bands: [batch, time, bands] and [height, width, channels] -> [batch, channels, time].
+    """The highest response: [batch, time, bands] and [height, width, channels] -> [batch, channels, time].
 
     A convolution over bands is a product of their Fourier transforms, which for kernels this wide takes half the time.
     """
