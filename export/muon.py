@@ -12,14 +12,17 @@ from tiny_eval.export.hardware import fast_dtype
 
 _MOMENTUM = 0.95
 _ITERATIONS = 5
+_BLOCK_ROWS = 128  # the work grows with the square of the rows, and would be a third of a step
 _POLYNOMIAL = 3.4445, -4.7750, 2.0315  # the authors' coefficients of s, s^3 and s^5, for each singular value s
 _ADAM_RMS = 0.2  # a step of this size for each weight lets one learning rate serve Adam as well
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and singular values near 1, by Newton-Schulz iteration."""
+    """With singular values near 1, by Newton-Schulz iteration. Many rows are taken in blocks, each on its own."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
+    if len(matrix) > _BLOCK_ROWS:
+        return torch.cat([orthogonalised(block) for block in matrix.split(_BLOCK_ROWS)])
     linear, cubic, quintic = _POLYNOMIAL
     result = (matrix / (matrix.norm() + 1e-7)).to(fast_dtype(matrix.device))
     for _ in range(_ITERATIONS):

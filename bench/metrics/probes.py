@@ -16,6 +16,7 @@ from tiny_eval.bench import findings, stats
 from tiny_eval.bench.datasets.examples import read_singles
 from tiny_eval.bench.findings import Finding
 from tiny_eval.bench.metrics.song_probes import song_findings
+from tiny_eval.bench.metrics.voice_probes import voice_findings
 from tiny_eval.bench.signals import damage, synth
 from tiny_eval.bench.signals.damage import RATE
 from tiny_eval.bench.stats import Estimate
@@ -192,11 +193,13 @@ def run(
             for seed in range(4)
         ]
     chosen = np.linspace(0, len(requests) - 1, min(limit, len(requests))).astype(int)
-    measured, errors = _measure(bundle, [requests[index] for index in chosen])
+    probed = [requests[index] for index in chosen]
+    measured, errors = _measure(bundle, probed)
     errors += unreadable
     if not measured.clean:
         raise TinyEvalError(f"no clip could be probed; {errors[0]}")
-    found = [*_findings(bundle, measured), *song_findings(bundle, [requests[index].clips[0] for index in chosen])]
+    found = [*_findings(bundle, measured), *song_findings(bundle, [request.clips[0] for request in probed])]
+    found += voice_findings(bundle, probed)
     found.append(Finding("Rows", "could not be probed", Estimate(None, len(errors)), "".join(errors[:1])))
     findings.show(found)
     findings.save_json(out / "probes.json", found, model=bundle.manifest.label, errors=errors)

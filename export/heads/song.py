@@ -11,7 +11,7 @@ from scipy import linalg
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tiny_eval.export.heads.dataset import Track, Version
+from tiny_eval.export.heads.dataset import Track
 from tiny_eval.export.student import song_head
 from tiny_eval.export.student.song_head import SongHead
 from tiny_eval.export.trainer import fit
@@ -35,12 +35,8 @@ class _Song(NamedTuple):
 
     @classmethod
     def of(cls, encoding: Encoding) -> "_Song":
-        audio, summaries, powers = map(
-            torch.tensor, (np.concatenate(encoding.frames), np.array(encoding.summaries), np.array(encoding.powers))
-        )
-        return cls(
-            song_head.window_features(audio, summaries), torch.tensor(encoding.weights), song_head.levels(powers)
-        )
+        audio, summaries, weights, powers = map(torch.tensor, encoding.head_inputs().values())
+        return cls(song_head.window_features(audio, summaries), weights, song_head.levels(powers))
 
     @property
     def level(self) -> Tensor:
@@ -97,15 +93,6 @@ def _glitch_examples(tracks: list[Track]) -> Iterator[tuple[Tensor, Tensor]]:
             yield features[kept], (hit[kept, None] > 0).float()
 
 
-def _with_one_glitch(song: _Song, glitched: Version, rng: Generator) -> _Song:
-    """One bad window in a long song does not make it a collage."""
-    middle = glitched.marks[0].mean()
-    hit = int(np.argmin([abs((start + end) / 2 - middle) for start, end in glitched.encoding.spans]))
-    windows, place = song.windows.clone(), rng.integers(len(song.windows))
-    windows[place] = _Song.of(glitched.encoding).windows[hit]
-    return song._replace(windows=windows)
-
-
 def _songs(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list[float]]]:
     """Each with its labels for the first three FLAW_KINDS."""
     for item in tracks:
@@ -115,8 +102,6 @@ def _songs(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list[fl
             yield whole.part(int(rng.integers(max(1, count - length))), int(length)), [0, 0, 0]
         for name, version in item.versions.items():
             yield _Song.of(version.encoding), [float(name == kind) for kind in FLAW_KINDS[:3]]
-        if item.versions:
-            yield _with_one_glitch(whole, item.versions["glitch"], rng), [0, 0, 0]
 
 
 def _collages(tracks: list[Track], rng: Generator) -> Iterator[tuple[_Song, list[float]]]:
@@ -162,12 +147,13 @@ def train_song_head(tracks: list[Track], seed: int) -> SongHead:
         _fit_classifier(title, network, inputs, labels, noise)
     features, verdicts = [], []
     with torch.no_grad():
+        head.glitches.get_parameter("3.bias").sub_(_WINDOW_CAUTION)
         for song, verdict in chain(_songs(tracks, rng), _collages(long, rng)):
             jumps = head.jumps(song_head.jump_features(level := song.level))[:, 0]
-            features.append(head.song_features(song.windows, song.weights, level, jumps))
+            glitches = head.glitch_logits(song.windows, song.window_levels, level)
+            features.append(head.song_features(song.windows, song.weights, level, jumps, glitches))
             verdicts.append(verdict)
     _fit_classifier("Training on whole songs", head.whole, torch.stack(features), torch.tensor(verdicts).float(), 0.05)
     with torch.no_grad():
         head.whole.get_parameter("3.bias").sub_(torch.tensor(_SONG_CAUTIONS))
-        head.glitches.get_parameter("3.bias").sub_(_WINDOW_CAUTION)
     return head.eval()

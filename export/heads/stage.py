@@ -79,14 +79,8 @@ def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[st
     manifest, labeller = bundle.manifest, TagLabeller(tokenizer)
     songs = [item for item in tracks if item.encoding.weights.sum() >= SHORTEST_SONG_SECONDS]
     example = next(item.encoding for item in songs if item.versions)
-    examples = {
-        "audio": torch.cat([torch.tensor(frames) for frames in example.frames]),
-        "audio_weights": torch.tensor(example.weights),
-        "powers": torch.stack([torch.tensor(powers) for powers in example.powers]),
-        "summaries": torch.stack([torch.tensor(summary) for summary in example.summaries]),
-        "may_repeat": torch.zeros(1),
-        "candidates": torch.zeros(tempo.CANDIDATES, tempo.FEATURES),
-    }
+    examples = {name: torch.tensor(values) for name, values in example.head_inputs().items()}
+    examples |= {"may_repeat": torch.zeros(1), "candidates": torch.zeros(tempo.CANDIDATES, tempo.FEATURES)}
 
     tags = train_tags(bundle, labeller, tracks, held_out.tags if held_out else {}, seed)
     added = _write(tags.tagger, examples, "tags", folder / "tags.onnx")
@@ -95,7 +89,7 @@ def fit_heads(folder: Path, data: TrainingData, card: str, seed: int) -> list[st
         words.setdefault(tag, []).append(word)
     joined = {tag: ",".join(named) for tag, named in words.items()}
     manifest = replace(manifest, tagger_tags=tags.tagger_tags, tag_calibration=tags.calibration, tag_words=joined)
-    if tempo_head := train_tempo_head(tracks, seed):
+    if tempo_head := train_tempo_head(tracks, manifest.front_end.frame_rate, seed):
         added += _write(tempo_head, examples, "logits", folder / "tempo.onnx")
 
     bundle = replace(bundle, manifest=manifest)

@@ -15,6 +15,7 @@ from tiny_eval.export.heads.dataset import Track
 from tiny_eval.export.heads.folds import FOLDS, folds
 from tiny_eval.export.heads.tag_calibration import calibrate_tags
 from tiny_eval.export.heads.tag_labels import TagLabeller
+from tiny_eval.export.student.ensemble import joined_weights
 from tiny_eval.export.student.tagger import Tagger
 from tiny_eval.export.trainer import fit
 from tiny_eval.model.bundle import Bundle
@@ -47,14 +48,11 @@ def _covers(names: list[str]) -> Tensor:
 
 def _mean(networks: list[Tagger], centre: Tensor, spread: Tensor) -> Tagger:
     """One network that gives the mean of their logits, on features that are not standardised."""
-    first, states = networks[0], [network.state_dict() for network in networks]
-    mean = {name: torch.stack([state[name] for state in states]).mean(dim=0) for name in states[0]}
-    mean |= {name: torch.cat([state[name] for state in states]) for name in ("hidden.weight", "hidden.bias")}
-    mean["output.weight"] = torch.cat([state["output.weight"] for state in states], dim=1) / len(states)
+    first, mean = networks[0], joined_weights(networks, "hidden", "output")
     for layer in ("hidden", "soloist"):
         mean[f"{layer}.weight"] /= spread
         mean[f"{layer}.bias"] -= mean[f"{layer}.weight"] @ centre
-    tagger = Tagger(len(centre), len(states) * first.hidden.out_features, first.covers)
+    tagger = Tagger(len(centre), len(networks) * first.hidden.out_features, first.covers)
     tagger.load_state_dict(mean)
     return tagger.requires_grad_(False)
 

@@ -7,7 +7,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.bench.datasets.annotations import listed_bpm
 from tiny_eval.export.heads.dataset import Track
 from tiny_eval.export.student.tempo_head import TempoHead
@@ -16,7 +15,6 @@ from tiny_eval.model import tempo
 from tiny_eval.model.session import Array
 from tiny_eval.model.wishes import read_wishes
 
-_FRAME_RATE = FrontEnd.sample_rate / FrontEnd.hop
 _CROP_SECONDS = (10, 20, 30, 30, 60, 240)
 _CROPS_OF_A_RECORDING = 16  # recordings with a tempo are few, and renders many
 _SPEED_OCTAVES = 0.2  # the onsets are also read this much faster or slower
@@ -30,7 +28,7 @@ def stated_bpm(item: Track) -> float | None:
     return listed_bpm(item.recording.fields) or next(iter(tempi), None)
 
 
-def _examples(tracks: list[Track], rng: Generator) -> Iterator[tuple[Array, Array, Array]]:
+def _examples(tracks: list[Track], frame_rate: float, rng: Generator) -> Iterator[tuple[Array, Array, Array]]:
     """For each crop whose candidates hold the stated tempo: their features, their prior logits, and which it is."""
     for item in tracks:
         if not (bpm := stated_bpm(item)) or (envelope := item.encoding.onsets) is None:
@@ -38,11 +36,11 @@ def _examples(tracks: list[Track], rng: Generator) -> Iterator[tuple[Array, Arra
         is_recording = item.recording.fields.get("origin") == "recorded"
         for _ in range(_CROPS_OF_A_RECORDING if is_recording else 2):
             frames, speed = (
-                int(rng.choice(_CROP_SECONDS) * _FRAME_RATE),
+                int(rng.choice(_CROP_SECONDS) * frame_rate),
                 2 ** rng.uniform(-_SPEED_OCTAVES, _SPEED_OCTAVES),
             )
             start = rng.integers(max(1, len(envelope) - frames))
-            found = tempo.candidates(envelope[start : start + frames], _FRAME_RATE * speed)
+            found = tempo.candidates(envelope[start : start + frames], frame_rate * speed)
             right = np.abs(found.tempi / (bpm * speed) - 1) < tempo.TOLERANCE
             if right.any():
                 padding = (0, tempo.CANDIDATES - len(right))
@@ -50,9 +48,9 @@ def _examples(tracks: list[Track], rng: Generator) -> Iterator[tuple[Array, Arra
                 yield np.pad(found.features, (padding, (0, 0))), priors.astype(np.float32), np.pad(right, padding)
 
 
-def train_tempo_head(tracks: list[Track], seed: int) -> TempoHead | None:
+def train_tempo_head(tracks: list[Track], frame_rate: float, seed: int) -> TempoHead | None:
     """None where no row states a tempo."""
-    if not (examples := list(_examples(tracks, np.random.default_rng(seed)))):
+    if not (examples := list(_examples(tracks, frame_rate, np.random.default_rng(seed)))):
         return None
     features, priors, right = (torch.tensor(np.array(part)) for part in zip(*examples, strict=True))
 

@@ -12,6 +12,7 @@ from tiny_eval.export.heads.dataset import Track
 from tiny_eval.export.heads.folds import FOLDS, folds
 from tiny_eval.export.parts import Parts
 from tiny_eval.export.student.model import Student
+from tiny_eval.export.training.excerpts import MUSIC_ORIGINS
 from tiny_eval.export.training.style import fit_style, tag_names
 from tiny_eval.export.training.text_trainer import train_text_encoder
 from tiny_eval.model.bundle import Bundle
@@ -45,7 +46,7 @@ def learn_words(student: Student, tracks: list[Track], captions: list[str], seed
     """Changes the student's text encoder, its tokenizer and its head."""
     with torch.no_grad():
         traits = [student.head.attributes(torch.tensor(np.concatenate(t.encoding.frames))).traits for t in tracks]
-    is_music = np.array([t.recording.fields.get("origin", "generated") in ("generated", "recorded") for t in tracks])
+    is_music = np.array([t.recording.fields.get("origin", "generated") in MUSIC_ORIGINS for t in tracks])
     fold_of = folds([item.recording for item in tracks])
 
     def examples(chosen: Array) -> tuple[Tensor, list[str]]:

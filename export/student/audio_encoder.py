@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.export.student.cues import HARMONY_WIDTH, PROFILE_WIDTH, Cues
 
-FRAMES_PER_STEP = 8  # the temporal blocks work on five steps a second
+FRAMES_PER_STEP = 8  # the temporal blocks work on four steps a second
 _BANDS_PER_PATCH = 4
 # The last two bands tell only which resampler was used, so they are replaced by a fixed slope from the one below.
 _EDGE_DB = (-7.0, -22.0)
@@ -29,8 +29,20 @@ class AudioShape:
     output: int
 
 
+class _Convolution(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        """One that spans all the bands trains twice as fast on a CPU as a matrix product. It is exported as it is."""
+        if not torch.is_grad_enabled() or self.padding[1] or input.shape[3] != self.kernel_size[1]:
+            return super().forward(input)
+        rows = F.pad(input.permute(0, 2, 3, 1).flatten(2), (0, 0, int(self.padding[0]), int(self.padding[0])))
+        offsets = range(0, self.kernel_size[0] * self.dilation[0], self.dilation[0])
+        taps = [rows[:, offset:][:, : rows.shape[1] - offsets[-1] : self.stride[0]] for offset in offsets]
+        products = F.linear(torch.cat(taps, dim=2), self.weight.permute(0, 2, 3, 1).flatten(1))
+        return products[:, :, None].permute(0, 3, 1, 2)
+
+
 def _convolution(inputs: int, outputs: int, kernel: tuple[int, int], **options: tuple[int, int]) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, bias=False, **options), nn.BatchNorm2d(outputs))  # type: ignore[arg-type]
+    return nn.Sequential(_Convolution(inputs, outputs, kernel, bias=False, **options), nn.BatchNorm2d(outputs))  # type: ignore[arg-type]
 
 
 def _dense(inputs: int, outputs: int) -> nn.Sequential:

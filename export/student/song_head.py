@@ -136,8 +136,18 @@ class SongHead(nn.Module):
         self.glitches = _network(2 * width + LEVEL_FEATURES, width // _INPUTS_PER_UNIT, 1)
         self.whole = _network(SONG_FEATURES, 48, 3)
 
-    def song_features(self, windows: Tensor, weights: Tensor, level: Tensor, jumps: Tensor) -> Tensor:
-        """[SONG_FEATURES]. `jumps` has a logit for each block of `level`."""
+    def glitch_logits(self, windows: Tensor, window_levels: Tensor, level: Tensor) -> Tensor:
+        """[windows]."""
+        others = (windows.sum(dim=0) - windows) / (torch.ones_like(windows[:, 0]).sum() - 1)
+        return self.glitches(glitch_features(windows, others, window_levels, level.mean()))[:, 0]
+
+    def song_features(self, windows: Tensor, weights: Tensor, level: Tensor, jumps: Tensor, glitches: Tensor) -> Tensor:
+        """[SONG_FEATURES]. `jumps` has a logit for each block of `level`, and `glitches` for each window.
+
+        The song's mean stands in for its worst glitch, which would otherwise pass for a piece of another song.
+        """
+        is_worst = glitches >= glitches.amax().clamp(min=0)
+        windows = torch.where(is_worst[:, None], windows.mean(dim=0), windows)
         is_peak = F.max_pool1d(jumps[None, None], 9, 1, 4)[0, 0] == jumps
         peaks = torch.where(is_peak, jumps, -10).clamp(-10, 10)
         size = torch.stack([weights.sum().clamp(max=90).log(), (peaks > 0).sum() / weights.sum()])
@@ -156,9 +166,8 @@ class SongHead(nn.Module):
         windows, window_levels, seconds = window_features(audio, summaries), levels(powers), audio_weights.sum()
         level = in_order(window_levels, audio_weights)
         jumps = self.jumps(jump_features(level))[:, 0]
-        others = (windows.sum(dim=0) - windows) / (torch.ones_like(audio_weights).sum() - 1)
-        glitches = self.glitches(glitch_features(windows, others, window_levels, level.mean()))[:, 0]
-        whole = self.whole(self.song_features(windows, audio_weights, level, jumps)[None])[0]
+        glitches = self.glitch_logits(windows, window_levels, level)
+        whole = self.whole(self.song_features(windows, audio_weights, level, jumps, glitches)[None])[0]
         whole = torch.cat([whole[:1] - _REPEATING_STYLE_LOGITS * may_repeat, whole[1:]])
         charges = (torch.cat([whole, glitches.amax()[None]]) / _LOGITS_TO_FULL_CHARGE).clamp(0, 1) * self.full_charges
         jump, window_end = (jumps.argmax() + 0.5) * POWER_SECONDS, audio_weights.cumsum(dim=0)[glitches.argmax()]

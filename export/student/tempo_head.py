@@ -2,9 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor, nn
 
+from tiny_eval.export.student.ensemble import joined_weights
 from tiny_eval.model.tempo import CENTRE_BPM, FEATURES
 
 _HIDDEN = 64
@@ -22,9 +22,8 @@ class TempoHead(nn.Module):
     @classmethod
     def mean(cls, heads: list["TempoHead"]) -> "TempoHead":
         """One wider network that gives the mean of their logits."""
-        states, joined = [head.layers.state_dict() for head in heads], cls(len(heads) * _HIDDEN)
-        state = {name: torch.cat([state[name] for state in states]) for name in ("0.weight", "0.bias")}
-        joined.layers.load_state_dict(state | {"2.weight": torch.cat([s["2.weight"] for s in states], 1) / len(heads)})
+        joined = cls(len(heads) * _HIDDEN)
+        joined.load_state_dict(joined_weights(heads, "layers.0", "layers.2"))
         return joined
 
     def forward(self, candidates: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ FRONT_END = FrontEnd(
 _HEADS = 12
 _WINDOW_PATCHES = WINDOW_SAMPLES // 5 - 1  # outputs of the first convolution
 _PATCHES_PER_FRAME, _PATCHES_HEARD = 64, 79  # from one frame to the next, and under one frame
+_LARGE_CONVOLUTIONS = 3  # the later ones are little of the work, and much of the error in int8
 _FRAMES_TOGETHER = 25  # keeps the first layers' outputs inside the CPU's cache
 _WAVLM_NAMES = {
     r"^wavlm_model\.": "wavlm.",
@@ -93,8 +94,9 @@ class Audiobox(nn.Module):
         # With the channels last in memory, a convolution's input is a run of adjacent values.
         kernels = [layer.conv.weight.mT.flatten(1) for layer in self.wavlm.feature_extractor.conv_layers[1:]]
         self.convolutions = nn.ModuleList(map(_linear, kernels))
-        set_precision(self.convolutions, dtype)
-        set_precision(self.wavlm, dtype)
+        small = [*self.convolutions[_LARGE_CONVOLUTIONS:], self.wavlm.feature_projection.projection]
+        set_precision(self.convolutions, dtype, small)
+        set_precision(self.wavlm, dtype, small)
 
     def forward(self, windows: Tensor) -> Tensor:
         """Whole windows [batch, WINDOW_SAMPLES] -> scores [batch, AXES], by transformers' own forward pass."""

@@ -1,5 +1,7 @@
 """Linear layers in int8, for teachers on a CPU without bf16. Its products take half the time of fp32's."""
 
+from collections.abc import Collection
+
 import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
@@ -38,12 +40,12 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self._bias, product, peaks, out=product)
 
 
-def set_precision(module: nn.Module, dtype: torch.dtype) -> None:
-    """With int8, the large linear layers are replaced and the rest stays fp32."""
+def set_precision(module: nn.Module, dtype: torch.dtype, spared: Collection[nn.Module] = ()) -> None:
+    """With int8, the large linear layers that are not `spared` are replaced, and the rest stays fp32."""
     if dtype != torch.int8:
         module.to(dtype)
         return
     for parent in list(module.modules()):
         for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and min(child.weight.shape) >= _NARROWEST:
+            if isinstance(child, nn.Linear) and min(child.weight.shape) >= _NARROWEST and child not in spared:
                 setattr(parent, name, Int8Linear(child.weight, child.bias))

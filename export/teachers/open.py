@@ -20,7 +20,8 @@ from tiny_eval.io.cache import cache_folder
 from tiny_eval.model.fingerprint import digest
 from tiny_eval.model.session import Array
 
-_FRAMES_PER_STEP = 10  # the teachers' frames are kept at five a second
+STEPS_PER_SECOND = 5  # at which the teachers' frames are kept
+_FRAMES_PER_STEP = 50 // STEPS_PER_SECOND
 
 
 def _steps(frames: Tensor) -> Array:

@@ -29,7 +29,7 @@ from tiny_eval.export.training.targets import COMPONENTS, SPEECH_COMPONENTS, Tar
 
 FAMILIES_PER_BATCH = 24
 FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW, *VOICE_DAMAGE]
-_CROP_FRAMES = (104, 200, 200, 232, 264, 264, 312, 392, 392)
+_CROP_STEPS = (10, 20, 20, 23, 26, 26, 31, 39, 39)
 _EDGE_BANDS = 7
 _ESTIMATE_WEIGHT = 0.7
 _QUIETEST = FrontEnd().standardised_floor
@@ -55,7 +55,7 @@ def train_audio_encoder(
 ) -> None:
     excerpts = [excerpt for excerpt in excerpts if excerpt.flaw in FLAWS]
     device, groups = best_device(), families(excerpts)
-    targets = Targets(attributes, excerpts, max(mels.lengths))
+    targets = Targets(attributes, excerpts, mels.front_end)
     lengths = np.array([min(mels.lengths[excerpts[index].mel] for index in family) for family in groups])
     # Labels from the teachers are scarce, so the excerpts that have them come round more often.
     sampling_weights = np.array([1.0 + bool(excerpt.aesthetics) + bool(excerpt.speech) for excerpt in excerpts])
@@ -73,7 +73,7 @@ def train_audio_encoder(
 
     def loss(rng: Generator) -> Tensor:
         """A batch is a crop of each chosen family's clean excerpt, then the same span of one copy from each."""
-        frames = min(int(rng.choice(_CROP_FRAMES)), int(np.median(lengths)) // FRAMES_PER_STEP * FRAMES_PER_STEP)
+        frames = FRAMES_PER_STEP * min(int(rng.choice(_CROP_STEPS)), int(np.median(lengths)) // FRAMES_PER_STEP)
         odds = family_weights * (lengths >= frames)
         chosen = rng.choice(len(groups), FAMILIES_PER_BATCH, p=odds / odds.sum())
         starts = rng.integers(0, lengths[chosen] - frames + 1)

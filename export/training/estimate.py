@@ -31,8 +31,8 @@ from tiny_eval.model.bundle import Bundle
 
 _TIMED_SECONDS = 4.0  # of the first clip
 _TIMED_CROPS = 6
-_TIMED_FRAMES = 240  # about the mean of the crops that the open teachers train on
-_MUSICNN_SHARE, _WHISPER_SHARE = 0.2, 0.12  # their times, over Audiobox's
+_TIMED_FRAMES = 200  # about the mean of the crops that the open teachers train on
+_MUSICNN_SHARE, _WHISPER_SHARE = 0.15, 0.1  # their times, over Audiobox's
 _CLIP_HEAD_STEP_SECONDS = 0.03  # on any machine, since its arrays are small
 _STEP_OVERHEAD = 1.5  # a whole step, with its text, head and optimiser, over the audio encoder's part
 
@@ -98,7 +98,7 @@ def stage_seconds(job: Job, data: TrainingData, audio: Survey, cmi_rm: Parts | N
 
     def step(crop_frames: int) -> float:
         """Seconds, with one crop of each clip. A crop is no longer than its clip."""
-        return per_frame * mean(min(crop_frames, s * FrontEnd.sample_rate / FrontEnd.hop) for s in audio.seconds)
+        return per_frame * mean(min(crop_frames, s * FrontEnd().frame_rate) for s in audio.seconds)
 
     pieces = [math.ceil(min(seconds, WHOLE_SECONDS) / PIECE_SECONDS - 0.05) for seconds in audio.seconds]
     if job.teacher == OPEN:

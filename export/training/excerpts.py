@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tiny_eval.export.cache import Labels
 from tiny_eval.export.data.dataset import Recording
 
+MUSIC_ORIGINS = ("generated", "recorded")  # as against what the recipe rendered or put together
+
 
 @dataclass
 class Excerpt:
@@ -31,6 +33,12 @@ class Excerpt:
     @property
     def is_clean(self) -> bool:
         return not self.flaw and not self.twin
+
+
+def clean_music(excerpts: list[Excerpt]) -> list[Excerpt]:
+    """Or, where there is none, whatever is clean."""
+    clean = [excerpt for excerpt in excerpts if excerpt.is_clean]
+    return [excerpt for excerpt in clean if excerpt.origin in MUSIC_ORIGINS] or clean
 
 
 def families(excerpts: list[Excerpt]) -> list[list[int]]:

@@ -80,7 +80,7 @@ class WindowStore:
 
 @dataclass(frozen=True)
 class Settings:
-    crop_frames: int  # 40 a second
+    crop_frames: int  # 32 a second
     encoder_share: float  # the pretrained layers' learning rate, over that of the new ones
 
 

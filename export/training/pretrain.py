@@ -15,7 +15,7 @@ from tiny_eval.export.job import OPEN, Job
 from tiny_eval.export.teachers import musicnn
 from tiny_eval.export.teachers.open import OpenTeachers
 from tiny_eval.export.training import audio_trainer, calibration, text_trainer
-from tiny_eval.export.training.excerpts import Excerpt, families
+from tiny_eval.export.training.excerpts import Excerpt, clean_music, families
 from tiny_eval.export.training.finetune import Query
 from tiny_eval.export.training.pretrain_labels import label
 from tiny_eval.export.training.run import MAX_CHECKED_CLIPS, Schedule, TrainingRun, reference_sample, srcc_text
@@ -51,7 +51,7 @@ def pretrain(run: TrainingRun) -> None:
     excerpts = label(run.data.recordings, run.mels, teachers, run.job.audiobox_clips)
     training, held_out = run.data.split(excerpts, lambda excerpt: excerpt.group)
     require_enough(sum(excerpt.is_clean and bool(excerpt.aesthetics) for excerpt in training), len(held_out))
-    hours = sum(run.mels.lengths) * run.mels.front_end.hop / run.mels.front_end.sample_rate / 3600
+    hours = sum(run.mels.lengths) / run.mels.front_end.frame_rate / 3600
     taught = sum(bool(excerpt.aesthetics) for excerpt in training)
     heard = sum(bool(excerpt.speech) for excerpt in training)
     steps = schedule(run.job).steps(len(families(training)), run.job)
@@ -70,8 +70,7 @@ def pretrain(run: TrainingRun) -> None:
         4e-3 if is_new else 2e-4,
         run.checkpoint(f"pretrain on {taught} ratings", steps),
     )
-    clean = [excerpt for excerpt in training if excerpt.is_clean]
-    music = [excerpt for excerpt in clean if excerpt.origin in ("generated", "recorded")] or clean
+    music = clean_music(training)
     if is_new:
         _train_text_encoder(run, music)
     _calibrate(run, music, set_scale=is_new)

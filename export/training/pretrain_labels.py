@@ -12,7 +12,7 @@ from tiny_eval.export.data.dataset import Recording
 from tiny_eval.export.data.mel_store import MelStore
 from tiny_eval.export.teachers import musicnn
 from tiny_eval.export.teachers.open import OpenTeachers
-from tiny_eval.export.training.excerpts import Excerpt
+from tiny_eval.export.training.excerpts import MUSIC_ORIGINS, Excerpt
 from tiny_eval.io.terminal import say, track
 from tiny_eval.model.fingerprint import digest
 
@@ -36,7 +36,7 @@ def is_taught(recording: Recording) -> bool:
 def is_tagged(recording: Recording) -> bool:
     """musicnn has little to say of what is not music, and a rendered score's instruments are known without it."""
     row = _corpus_row(recording)
-    is_music = row.get("origin", "generated") in ("generated", "recorded")
+    is_music = row.get("origin", "generated") in MUSIC_ORIGINS
     return (
         not row.get("flaw")
         and not row.get("twin")

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from scipy import stats
 
-from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.export.data.dataset import Recording, TrainingData
 from tiny_eval.export.data.mel_store import MelStore
 from tiny_eval.export.job import OPEN, Job
@@ -47,7 +46,6 @@ class TrainingRun:
     data: TrainingData
     student: Student
     manifest: Manifest
-    mels: MelStore = field(default_factory=lambda: MelStore(FrontEnd()))
     checkpoints: list[Path] = field(default_factory=list)
     reference: list[Recording] = field(default_factory=list)  # the clips whose scores give the percentiles
     fit_slope: Callable[[Bundle], Calibration] | None = None  # from held-out votes, on the finished bundle
@@ -57,6 +55,7 @@ class TrainingRun:
     checks: list[Callable[[Bundle], list[str]]] = field(default_factory=list)  # more findings, on the finished bundle
 
     def __post_init__(self) -> None:
+        self.mels = MelStore(self.manifest.front_end)
         self.windows = WindowStore(self.mels)
 
     @property

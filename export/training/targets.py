@@ -6,10 +6,12 @@ from numpy.typing import NDArray
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
+from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.export.corpus.scores import INSTRUMENTS
 from tiny_eval.export.student.attributes import TAG_EMBEDDING, TAGS, TEMPO_BINS, AttributeHead
 from tiny_eval.export.student.audio_encoder import FRAMES_PER_STEP
-from tiny_eval.export.training.excerpts import Excerpt
+from tiny_eval.export.teachers.open import STEPS_PER_SECOND
+from tiny_eval.export.training.excerpts import Excerpt, clean_music
 
 COMPONENTS = 96  # of Audiobox's embedding
 SPEECH_COMPONENTS = 64  # of Whisper's
@@ -37,9 +39,7 @@ def _tag_labels(excerpt: Excerpt) -> Tensor:
 
 
 def set_label_scales(attributes: AttributeHead, excerpts: list[Excerpt]) -> None:
-    music = [
-        excerpt for excerpt in excerpts if excerpt.is_clean and excerpt.origin in ("generated", "recorded")
-    ] or excerpts
+    music = clean_music(excerpts)
     scores = torch.stack([_scores(excerpt) for excerpt in music if excerpt.aesthetics])
     tags = torch.stack([_tag_labels(excerpt) for excerpt in music if excerpt.tags])
     attributes.label_centre = torch.cat([scores.mean(dim=0), tags.mean(dim=0)])
@@ -112,9 +112,11 @@ def _from_whisper(excerpts: list[Excerpt], known: dict[str, Tensor], steps: int)
 class Targets:
     """The audio encoder's targets for any crop of any excerpt."""
 
-    def __init__(self, attributes: AttributeHead, excerpts: list[Excerpt], longest_frames: int) -> None:
-        self._windows = _of_windows(attributes, excerpts, longest_frames // FRAMES_PER_STEP)
-        self._windows |= _from_whisper(excerpts, self._windows, longest_frames // FRAMES_PER_STEP)
+    def __init__(self, attributes: AttributeHead, excerpts: list[Excerpt], front_end: FrontEnd) -> None:
+        self._steps_per_frame = STEPS_PER_SECOND / front_end.frame_rate
+        steps = round(STEPS_PER_SECOND * front_end.window_seconds)
+        self._windows = _of_windows(attributes, excerpts, steps)
+        self._windows |= _from_whisper(excerpts, self._windows, steps)
         taught = ~self._windows["embedding"][:, 0].isnan()
         embeddings, scores = (self._windows[name][taught] for name in ("embedding", "aesthetics"))
         # A ridge regression from a window's embedding to its scores, [COMPONENTS, 5].
@@ -125,10 +127,15 @@ class Targets:
     def of_crops(self, rows: list[int], starts: NDArray[np.int64], frames: int) -> dict[str, Tensor]:
         """Audiobox rated whole windows. A crop's scores move with the distance of its embedding from the window's."""
         found = {name: values[rows] for name, values in self._windows.items()}
-        first = torch.tensor((starts[:, None] + FRAMES_PER_STEP // 2) // FRAMES_PER_STEP)
-        positions = (first + torch.arange(frames // FRAMES_PER_STEP)).clamp(max=found["steps"].shape[1] - 1)
+        # The middle of each of the student's steps lies between two of the teachers'.
+        middles = torch.tensor(starts[:, None] + np.arange(FRAMES_PER_STEP // 2, frames, FRAMES_PER_STEP))
+        positions = (middles * self._steps_per_frame - 0.5).clamp(0, found["steps"].shape[1] - 1)
         for name in ("steps", "speech"):
-            found[name] = found[name][torch.arange(len(rows))[:, None], positions].float()
+            before, after = (
+                found[name][torch.arange(len(rows))[:, None], nearest.long()].float()
+                for nearest in (positions.floor(), positions.ceil())
+            )
+            found[name] = before.lerp(after, positions.frac()[..., None])
         embedding = found["steps"].nanmean(dim=1)
         found["aesthetics"] += (embedding - found["embedding"]) @ self._score_slopes
         return found | {"embedding": embedding}

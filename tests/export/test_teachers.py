@@ -34,16 +34,12 @@ def test_both_forms_of_audiobox_give_its_makers_scores(clip):
     np.testing.assert_allclose(network.label(clip(2.5))[0], UPSTREAM["audiobox"]["2.5"], atol=2e-3)
 
 
-BEYOND = pytest.mark.xfail(raises=AssertionError, reason="on an AVX2 CPU, int8 moves this clip's enjoyment by 0.155")
-
-
-@pytest.mark.parametrize("tolerance", [0.25, pytest.param(0.15, marks=BEYOND)])
-def test_audiobox_in_int8_stays_near_its_makers_scores(clip, tolerance):
+def test_audiobox_in_int8_stays_near_its_makers_scores(clip):
     import torch
 
     from tiny_eval.export.teachers.audiobox import Audiobox
 
-    np.testing.assert_allclose(Audiobox(torch.int8).label(clip(2.5))[0], UPSTREAM["audiobox"]["2.5"], atol=tolerance)
+    np.testing.assert_allclose(Audiobox(torch.int8).label(clip(2.5))[0], UPSTREAM["audiobox"]["2.5"], atol=0.15)
 
 
 def test_whispers_layers_are_those_of_transformers_own_forward_pass(clip):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import needs_export
+from tiny_eval.audio.front_end import FrontEnd
 from tiny_eval.bench.signals import synth
 
 pytestmark = needs_export
@@ -45,7 +46,7 @@ def test_a_crop_is_taught_the_score_of_its_own_part_of_the_window():
         frames[:, 0] += np.repeat(qualities, 25)
         labels = {"frames": frames, "scores": np.full(4, qualities.mean(), np.float32)}
         excerpts.append(Excerpt(index, "group", str(index), aesthetics=labels))
-    crops = Targets(AttributeHead(8), excerpts, 400).of_crops([5, 5], np.array([0, 200]), 200)
+    crops = Targets(AttributeHead(8), excerpts, FrontEnd()).of_crops([5, 5], np.array([0, 160]), 160)
     np.testing.assert_allclose(crops["aesthetics"][:, 0], halves[5], atol=0.05)
 
 
@@ -132,6 +133,7 @@ def test_what_audiobox_was_not_asked_is_estimated_from_whisper():
         speech = {"frames": frames, "summary": quality + rng.standard_normal(200, np.float32)}
         rating = {"frames": frames, "scores": np.full(4, quality)} if index < 200 else None
         excerpts.append(Excerpt(index, "group", str(index), aesthetics=rating, speech=speech))
-    estimates = Targets(AttributeHead(8), excerpts, 32).of_crops([*range(300)], np.zeros(300, int), 32)["estimates"]
+    targets = Targets(AttributeHead(8), excerpts, FrontEnd())
+    estimates = targets.of_crops([*range(300)], np.zeros(300, int), 24)["estimates"]
     assert estimates[:200].isnan().all()
     np.testing.assert_allclose(estimates[200:, 0], qualities[200:], atol=0.3)

@@ -16,8 +16,8 @@ class FrontEnd:
     min_seconds: float = 0.5  # a shorter clip is padded with zeros
     window_seconds: float = 10.0
     last_window: Literal["slide_back", "short"] = "slide_back"
-    fft_size: int = 1536
-    hop: int = 600
+    fft_size: int = 1280
+    hop: int = 750
     mel_bands: int = 160
     mel_scale: Literal["htk", "slaney"] = "htk"  # Slaney's triangles have equal areas, and HTK's equal heights
     level: Literal["per_window", "unchanged"] = "per_window"
@@ -28,6 +28,10 @@ class FrontEnd:
     @property
     def window_samples(self) -> int:
         return round(self.window_seconds * self.sample_rate)
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop
 
     @property
     def standardised_floor(self) -> float:

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
 from tiny_eval.model.audio_encoder import Encoding
 from tiny_eval.model.manifest import TagCalibration
 from tiny_eval.model.session import Array
@@ -56,10 +54,9 @@ class Analysis:
     @cached_property
     def tags(self) -> dict[str, float]:
         """From "facet/name" to its probability."""
-        outputs, encoding = self._outputs, self._encoding
+        outputs = self._outputs
         if tagger := self._bundle.tagger:
-            windows = {"audio": np.concatenate(encoding.frames), "summaries": np.array(encoding.summaries)}
-            found = tagger.run(windows | {"audio_weights": encoding.weights})["tags"].tolist()
+            found = tagger.run(self._encoding.head_inputs())["tags"].tolist()
             outputs = outputs | dict(zip(self._bundle.manifest.tagger_tags, found, strict=True))
         tags = self._calibrated(outputs)
         sung, female = tags.get("voice/present", outputs["voice/present"]), tags.get("voice/female", 0.5)
@@ -70,7 +67,7 @@ class Analysis:
     def tempo(self) -> Tempo | None:
         assert self._encoding.onsets is not None, "the clip was encoded without its onsets"
         front_end = self._bundle.manifest.front_end
-        return measure_tempo(self._encoding.onsets, front_end.sample_rate / front_end.hop, self._bundle.tempo_head)
+        return measure_tempo(self._encoding.onsets, front_end.frame_rate, self._bundle.tempo_head)
 
     def alignment(self, text: str) -> float | None:
         """None for text that the model cannot read."""

@@ -46,6 +46,15 @@ class Encoding:
         summaries = [window.summary for window in windows if window.summary is not None]
         return replace(self, frames=[window.frames for window in windows], summaries=summaries)
 
+    def head_inputs(self, part: slice = slice(None)) -> dict[str, Array]:
+        """What a student's tagger and song-level head read of these windows, by their inputs' names."""
+        return {
+            "audio": np.concatenate(self.frames[part]),
+            "summaries": np.array(self.summaries[part]),
+            "audio_weights": self.weights[part],
+            "powers": np.array(self.powers[part]),
+        }
+
     @property
     def embedding(self) -> Array:
         """For a clip that is not silent: the mean over time of its frames, and then of a student's steps.
@@ -112,7 +121,7 @@ def encode(
                 mels.append(log_mel(window.samples, front_end))
                 spectra.append(mels[-1][::8].mean(axis=0))
                 if with_onsets:
-                    fresh_frames = round(window.fresh_seconds * front_end.sample_rate / front_end.hop)
+                    fresh_frames = round(window.fresh_seconds * front_end.frame_rate)
                     rises.append(onsets(mels[-1])[-max(1, fresh_frames) :])
             group.clear()  # so that the graph, and then the next windows, reuse their memory
             embedded += embed(mels)

@@ -26,10 +26,8 @@ def may_repeat(genres: Mapping[str, float]) -> float:
 
 def _judge(head: Runnable, encoding: Encoding, part: slice, repeating_style: float) -> list[Flaw]:
     """One for each kind, charged or not."""
-    windows = {"audio": np.concatenate(encoding.frames[part]), "summaries": np.array(encoding.summaries[part])}
-    levels = {"audio_weights": encoding.weights[part], "powers": np.array(encoding.powers[part])}
-    found = head.run(windows | levels | {"may_repeat": np.array([repeating_style], np.float32)})["flaws"].tolist()
-    origin = encoding.spans[part.start][0]
+    inputs = encoding.head_inputs(part) | {"may_repeat": np.array([repeating_style], np.float32)}
+    found, origin = head.run(inputs)["flaws"].tolist(), encoding.spans[part.start][0]
     return [
         Flaw(kind, origin + start, origin + end, charge)
         for kind, (charge, start, end) in zip(FLAW_KINDS, found, strict=True)

@@ -68,7 +68,8 @@ def _positions(frames_per_second: float) -> _Positions:
     comb, features = (np.rint(beat_lags * beats).astype(np.intp) for beats in (_COMB_BEATS, _FEATURE_BEATS))
     bins = np.rint(_TEMPI[:, None] / 60 * _FEATURE_HARMONICS / frames_per_second * _FFT_SIZE).astype(np.intp)
     lag_frames = np.arange(comb.max() + 1, dtype=np.float32) / _LAGS_PER_FRAME
-    return _Positions(comb, features, bins + np.arange(-2, 3)[:, None, None], lag_frames)
+    bins = bins + np.arange(-2, 3)[:, None, None]
+    return _Positions(comb, features, np.minimum(bins, _FFT_SIZE - bins), lag_frames)  # too fast a harmonic folds back
 
 
 def _detrended(envelope: Array) -> Array:
