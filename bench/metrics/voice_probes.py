@@ -28,10 +28,10 @@ def voice_findings(bundle: Bundle, requests: Sequence[Request]) -> Iterator[Find
     for index, clip in enumerate(track(sung, "Probing voices", len(sung))):
         rng = np.random.default_rng(index)
         with suppress(TinyEvalError):  # the other probes report it
-            for voice, backing, mildest in sung_songs(clip, backings, _MIXES_PER_WINDOW, rng):
-                intact = bundle.score(Clip(voice + backing, RATE), Context()).score
+            for song in sung_songs(clip, backings, _MIXES_PER_WINDOW, rng):
+                intact = bundle.score(Clip(song.voice + song.backing, RATE), Context()).score
                 for flaw, kind in voices.VOICE_DAMAGE.items():
-                    harmed = voices.with_damaged_voice(voice, backing, flaw, rng.uniform(mildest, 1), rng)
+                    harmed = voices.with_damaged_voice(song.voice, song.backing, flaw, song.strength(rng), rng)
                     wins[kind].append(bundle.score(Clip(harmed, RATE), Context()).score < intact)
     for kind, values in wins.items():
         verdict = "ok" if np.mean(values) >= _MIN_WINS else "FAILS"

@@ -22,13 +22,17 @@ _WINDOW = FrontEnd().window_samples
 _MOST_WINDOWS = 4
 _CANDIDATES = 3
 _MOST_BLOCKS = 160  # about four minutes
-_MILDEST_IN_A_MIX = 0.3  # the estimate of its voice leaves part in the backing, so milder damage would not be heard
+_MILDEST_IN_A_MIX = 0.3
 
 
 class Song(NamedTuple):
     voice: Samples
     backing: Samples
-    mildest: float = 0.0  # the least strength of damage to the voice that can be heard
+    is_estimate: bool = False  # taken from a mix, where part of the voice stays in the backing
+
+    def strength(self, rng: Generator) -> float:
+        """Of some damage to the voice that can be heard."""
+        return round(rng.uniform(_MILDEST_IN_A_MIX * self.is_estimate, 1), 2)
 
 
 def _passage(clip: Clip, rng: Generator) -> Samples:
@@ -60,7 +64,7 @@ def _taken_apart(clip: Clip, rng: Generator) -> Iterator[Song]:
         channels = left[start : start + _WINDOW], right[start : start + _WINDOW]
         mix, lead = (channels[0] + channels[1]) / 2, voices.centre_lead(*channels)
         if rms(channels[0] - channels[1]) > 0.25 * rms(mix) and rms(lead) > 0.3 * rms(mix):
-            yield Song(lead, mix - lead, _MILDEST_IN_A_MIX)
+            yield Song(lead, mix - lead, is_estimate=True)
 
 
 def sung_songs(clip: Clip, backings: Sequence[Clip], mixes: int, rng: Generator) -> Iterator[Song]:

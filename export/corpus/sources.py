@@ -77,9 +77,13 @@ def works(generated: Sequence[Recording], debian_cache: Path | None) -> Iterator
     # Modern productions, where there are some, make the likelier backings.
     instrumentals = [r.clip for r in generated if not r.lyrics and r.prompt and not _VOCALS.search(r.prompt)]
     accompaniments = [*instrumentals, *backings]
-    for work, recording in {w.name: (w, r) for w, r in zip(given, generated, strict=True) if r.lyrics}.values():
+    sung = {w.name: (w, r) for w, r in zip(given, generated, strict=True) if r.lyrics}.values()
+    for work, recording in sung:
         families = partial(songs.sung_families, recording.clip, accompaniments)
         yield replace(work, name=f"{work.name}/accompanied", families=families)
+    for reference, work in {recording.reference: work for work, recording in sung if recording.reference}.items():
+        families = partial(songs.reference_families, reference, accompaniments)
+        yield replace(work, name=f"{content_digest(reference)}/reference", families=families)
     for name in (
         f"non-music/{index}" for index in range(_NON_MUSIC_WORKS if debian_cache else 1 + len(generated) // 40)
     ):

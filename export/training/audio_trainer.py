@@ -30,18 +30,22 @@ from tiny_eval.export.training.targets import COMPONENTS, SPEECH_COMPONENTS, Tar
 FAMILIES_PER_BATCH = 24
 FLAWS = ["", *TRAINED_DAMAGE, *TRAINED_FLAWS, *COMPOSERS, composer.FLAW, *VOICE_DAMAGE]
 _CROP_STEPS = (10, 20, 20, 23, 26, 26, 31, 39, 39)
+_FAINT = ("voice_lost_bandwidth", "voice_codec", "voice_dropouts")  # a backing masks much of these
 _EDGE_BANDS = 7
 _ESTIMATE_WEIGHT = 0.7
 _QUIETEST = FrontEnd().standardised_floor
 
 
-def _random_equaliser(mel: Tensor, rng: Generator) -> Tensor:
-    """A decibel or two of tone must not matter, nor the last bands, where resamplers roll off differently."""
+def _random_equaliser(mel: Tensor, like: list[int], rng: Generator) -> Tensor:
+    """A decibel or two of tone must not matter, nor the last bands, where resamplers roll off differently.
+
+    Each crop gets the curve that was drawn for the row in `like`.
+    """
     count, _, bands = mel.shape
     curves = F.interpolate(torch.tensor(rng.normal(0, 0.06, (count, 1, 7))), bands, mode="linear", align_corners=True)
     slopes = torch.tensor(rng.normal(-0.01, 0.025, (count, 1, 1)) * (rng.random((count, 1, 1)) < 0.6))
     curves[:, :, -_EDGE_BANDS:] += slopes * torch.arange(_EDGE_BANDS) ** 2
-    return mel.add_(curves.float() * (mel > _QUIETEST)).clamp_(min=_QUIETEST)
+    return mel.add_(curves[like].float() * (mel > _QUIETEST)).clamp_(min=_QUIETEST)
 
 
 def train_audio_encoder(
@@ -57,8 +61,8 @@ def train_audio_encoder(
     device, groups = best_device(), families(excerpts)
     targets = Targets(attributes, excerpts, mels.front_end)
     lengths = np.array([min(mels.lengths[excerpts[index].mel] for index in family) for family in groups])
-    # Labels from the teachers are scarce, so the excerpts that have them come round more often.
-    sampling_weights = np.array([1.0 + bool(excerpt.aesthetics) + bool(excerpt.speech) for excerpt in excerpts])
+    # Labels from the teachers are scarce, so the excerpts that have them come round more often, as faint flaws do.
+    sampling_weights = np.array([1.0 + bool(e.aesthetics) + bool(e.speech) + 2 * (e.flaw in _FAINT) for e in excerpts])
     family_weights = np.array([sampling_weights[family].mean() + sampling_weights[family[0]] for family in groups])
     auxiliary_heads = nn.ModuleDict(
         {
@@ -84,7 +88,9 @@ def train_audio_encoder(
         ]
         starts, batch = np.concatenate([starts, starts[partners]]), [excerpts[row] for row in rows]
         mel = mels.batch(np.array([excerpt.mel for excerpt in batch]), starts, frames)
-        mel = _random_equaliser(mel, rng).to(device)
+        # A flawed copy shares its clean excerpt's tone, so that a faint flaw is all that tells them apart.
+        like = [*range(len(chosen)), *(row if batch[row].twin else p for row, p in enumerate(partners, len(chosen)))]
+        mel = _random_equaliser(mel, like, rng).to(device)
         with mixed_precision(device):
             vectors, step_vectors = audio(mel)
             predicted_steps = auxiliary_heads["steps"](step_vectors).float()
