@@ -19,7 +19,7 @@ from tiny_eval.io.terminal import say
 
 app = Typer(add_completion=False, pretty_exceptions_enable=False)
 
-_CORPUS_BYTES = 17e9
+_CORPUS_BYTES = 22e9
 
 
 def _check_machine(out: Path) -> None:
@@ -40,7 +40,7 @@ def _check_machine(out: Path) -> None:
 
 @app.command()
 def build(
-    out: Annotated[Path, Argument(help="The folder to fill; it takes about 17 GB.")],
+    out: Annotated[Path, Argument(help="The folder to fill; it takes about 22 GB.")],
     generated: Annotated[
         list[Path] | None,
         Option(exists=True, help="Your clips: a folder, or rows with prompts or tags; may be repeated."),

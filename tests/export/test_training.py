@@ -137,3 +137,27 @@ def test_what_audiobox_was_not_asked_is_estimated_from_whisper():
     estimates = targets.of_crops([*range(300)], np.zeros(300, int), 24)["estimates"]
     assert estimates[:200].isnan().all()
     np.testing.assert_allclose(estimates[200:, 0], qualities[200:], atol=0.3)
+
+
+def test_the_audio_encoder_computes_the_same_with_gradients_as_without():
+    import torch
+
+    from tiny_eval.export.student.audio_encoder import AudioEncoder
+    from tiny_eval.export.student.model import SIZES
+
+    encoder, mel = AudioEncoder(SIZES["nano"].audio, FrontEnd()).eval(), torch.randn(2, 72, 160)
+    with torch.no_grad():
+        expected = encoder(mel)
+    torch.testing.assert_close(encoder(mel), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_songs_reference_is_mixed_as_a_voice_only_if_it_is_unaccompanied():
+    from tiny_eval import Clip
+    from tiny_eval.export.corpus import songs
+
+    rng, band = np.random.default_rng(0), Clip(synth.song(0, 6, 24_000), 24_000)
+    tune = synth.render([note for note in synth.compose(5, rng, False) if note.pitch >= 67], 5, 24_000, rng)
+    clean, *copies = next(songs.reference_families(Clip(tune, 24_000), [band], None, rng))
+    assert clean.fields["voice"]
+    assert {copy.fields["flaw"].partition("_")[0] for copy in copies} == {"voice"}
+    assert list(songs.reference_families(band, [band], None, rng)) == []
