@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.linear_model import RidgeCV
+from sklearn.kernel_ridge import KernelRidge
 from torch import Tensor
 
 from tiny_eval.audio.front_end import FrontEnd
@@ -16,8 +16,9 @@ from tiny_eval.export.training.excerpts import Excerpt, clean_music
 COMPONENTS = 96  # of Audiobox's embedding
 SPEECH_COMPONENTS = 64  # of Whisper's
 _RIDGE = 30.0
-_ESTIMATE_RIDGES = (3e2, 1e3, 3e3, 1e4, 3e4)
-_MOST_REGRESSED = 6000  # windows; the regression's time grows with their cube
+_ESTIMATE_RIDGE, _ESTIMATE_GAMMA = 0.6, 0.5  # for features whose mean squared length is about 1
+_TAG_WEIGHT = 0.7  # of musicnn among them, beside Whisper
+_MOST_REGRESSED = 9000  # windows; the regression's time grows with their cube
 
 
 def _components(values: Tensor, count: int) -> Tensor:
@@ -25,6 +26,11 @@ def _components(values: Tensor, count: int) -> Tensor:
     variances, axes = (part.float() for part in torch.linalg.eigh(torch.cov(values.double().T, correction=0)))
     variances, axes = variances[-count:].clamp(min=1e-8), axes[:, -count:]
     return axes * variances**-0.25 / variances.sqrt().mean().sqrt()
+
+
+def _standardised(values: Tensor) -> Tensor:
+    """Each column gets the same variance, and the rows a mean squared length of 1."""
+    return (values - values.mean(dim=0)) / ((values.std(dim=0) + 1e-4) * values.shape[1] ** 0.5)
 
 
 def _scores(excerpt: Excerpt) -> Tensor:
@@ -87,7 +93,7 @@ def _of_windows(attributes: AttributeHead, excerpts: list[Excerpt], steps: int) 
 def _from_whisper(excerpts: list[Excerpt], known: dict[str, Tensor], steps: int) -> dict[str, Tensor]:
     """`speech` is its embedding five times a second.
 
-    Where Audiobox was not asked, `estimates` has its `aesthetics` and `embedding` as Whisper's summary predicts them.
+    Where Audiobox was not asked, `estimates` has its `aesthetics` and `embedding` as the other teachers predict them.
     """
     speech = torch.full((len(excerpts), steps, SPEECH_COMPONENTS), torch.nan, dtype=torch.float16)
     answers = torch.cat([known["aesthetics"], known["embedding"]], dim=1)
@@ -101,11 +107,13 @@ def _from_whisper(excerpts: list[Excerpt], known: dict[str, Tensor], steps: int)
         speech[index, : len(frames)] = ((frames - centre) @ projection).half()
     rows = torch.tensor(list(heard))
     if not (rated := ~answers[rows, 0].isnan()).all():
-        summaries = torch.tensor(np.stack([labels["summary"] for labels in heard.values()])).float()
-        summaries = (summaries - summaries.mean(dim=0)) / (summaries.std(dim=0) + 1e-4)
-        regression = RidgeCV(_ESTIMATE_RIDGES, alpha_per_target=True)
-        regression.fit(summaries[rated][:_MOST_REGRESSED], answers[rows[rated]][:_MOST_REGRESSED])
-        targets["estimates"][rows[~rated]] = torch.tensor(regression.predict(summaries[~rated].numpy())).float()
+        summaries = _standardised(torch.tensor(np.stack([labels["summary"] for labels in heard.values()])).float())
+        features = torch.cat([summaries, _TAG_WEIGHT * _standardised(known["tags"][rows].nan_to_num())], dim=1)
+        given = answers[rows[rated]][:_MOST_REGRESSED]
+        regression = KernelRidge(_ESTIMATE_RIDGE, kernel="poly", degree=2, gamma=_ESTIMATE_GAMMA)
+        regression.fit(features[rated][:_MOST_REGRESSED], given - given.mean(dim=0))
+        found = np.concatenate([regression.predict(part.numpy()) for part in features[~rated].split(_MOST_REGRESSED)])
+        targets["estimates"][rows[~rated]] = torch.tensor(found).float() + given.mean(dim=0)
     return targets
 
 
