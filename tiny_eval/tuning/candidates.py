@@ -33,6 +33,7 @@ class Candidates:
 
     def __init__(self, clips: JudgedClips, pairs: Pairs, slope: float, start: Taste, is_tuned: bool) -> None:
         self._embeddings, self._start, self._slope = clips.embeddings, start, slope
+        self._start_weights, self._quantiles = np.array(start.weights), np.linspace(0, 1, len(clips.scores))
         self._outcomes, self.weights = pairs.outcome, pairs.weights(clips.files)
         self._base_scores = clips.scores - [parts.taste for parts in clips.parts]
         self._mean_liking = start.offset + float(
@@ -94,12 +95,12 @@ class Candidates:
         share = float(np.exp(np.log(self._shares) @ votes))
         # A cautious fit squeezes the scores together, until the bounds and the charges outweigh the taste.
         spread = (self._embeddings @ learned.astype(np.float32) + share * self._base_scores).std() + 1e-9
-        stretch = float(np.clip(_SPREAD * self._base_scores.std() / spread, 1, 1 / share))
-        weights, score_weight = self._start.weights + stretch * learned, self._start.score_weight + stretch * share - 1
+        stretch = min(max(float(_SPREAD * self._base_scores.std() / spread), 1), 1 / share)
+        weights, score_weight = self._start_weights + stretch * learned, self._start.score_weight + stretch * share - 1
         likings = self._embeddings @ weights.astype(np.float32) + score_weight * self._base_scores
         offset = self._mean_liking - float(likings.mean())  # so the judged clips keep their mean score
         ordered = np.sort(likings + offset)  # np.quantile would take longer than all the rest
-        low = min(float(np.interp(_LOW_QUANTILE, np.linspace(0, 1, len(ordered)), ordered)), self._start.low)
+        low = min(float(np.interp(_LOW_QUANTILE, self._quantiles, ordered)), self._start.low)
         high = max(float(ordered[-1]), self._start.high)
         return replace(
             self._start, weights=weights.tolist(), score_weight=score_weight, offset=offset, low=low, high=high
